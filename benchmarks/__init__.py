@@ -1,0 +1,1 @@
+"""Thalweg's speed and memory, as ratios to its peers in one run."""

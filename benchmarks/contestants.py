@@ -1,0 +1,128 @@
+"""Thalweg and its peers behind one interface.
+
+A contestant's `prepare(row, X, y)` converts the input to its favourite form, outside the
+timing, and returns `fit(tol)`, which is timed. `fit` returns a function that reads the
+coefficients and the intercept, again outside the timing.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+import thalweg as tw
+
+THREADS = 2
+NO_CAP = 1_000_000  # Iterations: the tolerance or the clock ends every fit.
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    prepare: Callable
+    intercept: bool = False
+
+
+THALWEG, WITH_INTERCEPT = "thalweg", "thalweg, intercept"
+
+
+def for_row(row, X):
+    """Thalweg, then every solver of every peer that can lead on this row."""
+    yield Contestant(THALWEG, partial(_thalweg, intercept=False))
+    yield Contestant(WITH_INTERCEPT, partial(_thalweg, intercept=True), intercept=True)
+    # A strong peer early on lets the race abandon the weak ones sooner.
+    if row.loss == "logistic" and not row.multinomial and X.shape[1] < 1000:
+        for dtype in (np.float32, np.float64):
+            yield _scikit_learn("newton-cholesky", dtype)
+    if not row.multinomial:
+        yield Contestant("Snap ML", _snapml)
+        for solver in {"logistic": (7, 0), "squared_hinge": (1, 2), "hinge": (3,)}[row.loss]:
+            for threads in ("",) if solver == 7 else (f" -m {THREADS}", ""):
+                flags = f"-s {solver}{threads}"
+                yield Contestant(f"LIBLINEAR {flags}", partial(_liblinear, flags=flags))
+    if row.loss != "hinge":
+        for solver in ("auto", "catalyst-miso"):
+            yield Contestant(f"Cyanure {solver}", partial(_cyanure, solver=solver))
+    if row.loss == "logistic":
+        yield from (_scikit_learn(solver, np.float64) for solver in ("newton-cg", "lbfgs"))
+    else:
+        yield Contestant("scikit-learn LinearSVC", _linear_svc)
+
+
+def _scikit_learn(solver, dtype):
+    prepare = partial(_logistic_regression, solver=solver, dtype=dtype)
+    return Contestant(f"scikit-learn {solver} ({np.dtype(dtype)})", prepare)
+
+
+def _estimator(make, X, y, read=lambda model: (model.coef_, 0.0)):
+    return lambda tol: partial(read, make(tol=tol).fit(X, y))
+
+
+def _thalweg(row, X, y, intercept):
+    make = partial(tw.LinearClassifier, row.loss, C=row.C, fit_intercept=intercept, n_jobs=THREADS)
+    return _estimator(make, X, y, lambda model: (model.coef_, model.intercept_))
+
+
+def _logistic_regression(row, X, y, solver, dtype):
+    from sklearn.linear_model import LogisticRegression
+
+    make = partial(LogisticRegression, C=row.C, solver=solver, fit_intercept=False, max_iter=NO_CAP)
+    return _estimator(make, X.astype(dtype), y)
+
+
+def _linear_svc(row, X, y):
+    from sklearn.svm import LinearSVC
+
+    settings = {"C": row.C, "fit_intercept": False, "max_iter": NO_CAP, "random_state": 0}
+    return _estimator(partial(LinearSVC, loss=row.loss, dual=True, **settings), X, y)
+
+
+def _snapml(row, X, y):
+    import snapml
+
+    kind = snapml.LogisticRegression
+    if row.loss != "logistic":
+        kind = partial(snapml.SupportVectorMachine, loss=row.loss)
+    make = partial(kind, regularizer=1 / row.C, n_jobs=THREADS, max_iter=NO_CAP)
+    return _estimator(make, _matrix(X, np.float32), y.astype(np.float32))
+
+
+def _cyanure(row, X, y, solver):
+    from cyanure.estimators import Classifier
+
+    halved = 0.5 if row.loss == "squared_hinge" else 1.0  # Its squared hinge has a factor ½.
+    make = partial(
+        Classifier,
+        loss="multiclass-logistic" if row.multinomial else row.loss.replace("squared_", "sq"),
+        lambda_1=halved / (row.C * len(y)),
+        solver=solver,
+        fit_intercept=False,
+        max_iter=10_000,  # It allocates its log up front.
+        duality_gap_interval=2,  # The default of 5 overshoots the accuracy by more than it saves.
+        n_threads=THREADS,
+        verbose=False,
+        safe=False,
+    )
+
+    def read(model):
+        coef = np.asarray(model.coef_)
+        return coef.T if coef.shape[0] == X.shape[1] else coef, 0.0
+
+    return _estimator(make, _matrix(X, np.float64), y.astype(np.float64), read)
+
+
+def _liblinear(row, X, y, flags):
+    from liblinear import liblinearutil as liblinear
+
+    problem = liblinear.problem(y.astype(np.float64), sparse.csr_matrix(X, copy=True))
+
+    def read(model):
+        return np.ctypeslib.as_array(model.w, (X.shape[1],)) * model.label[0], 0.0
+
+    return lambda tol: partial(read, liblinear.train(problem, f"{flags} -c {row.C} -e {tol} -q"))
+
+
+def _matrix(X, dtype):
+    return sparse.csr_matrix(X, dtype=dtype) if sparse.issparse(X) else X.astype(dtype)

@@ -1,0 +1,139 @@
+"""Time to accuracy: sweep each contestant's tolerance, then repeat the best fits in turn."""
+
+import contextlib
+import math
+import multiprocessing
+import time
+import warnings
+from dataclasses import dataclass, field
+
+import thalweg as tw
+from benchmarks import contestants
+
+ACCURACIES = (1e-3, 1e-6)
+TOLERANCES = [10.0**-exponent for exponent in range(-2, 13)]
+BISECTIONS = 4  # Between the last tolerance that misses an accuracy and the first that meets it.
+OUTCLASSED = 2  # A peer this many times slower than the best one is abandoned.
+REPEATS = 5
+REPEAT_SECONDS = 20  # Long fits are repeated less, since they vary less.
+SETTLE_SECONDS = 0.15  # OpenBLAS and OpenMP threads spin for a while after their work ends.
+
+
+@dataclass
+class Runner:
+    """A contestant in a process of its own, where it can be killed and its threads hurt no one."""
+
+    contestant: contestants.Contestant
+    problem: tuple
+    optimum: float
+    fits: dict = field(default_factory=dict)  # Tolerance -> [(seconds, suboptimality)].
+    process: multiprocessing.Process | None = None
+
+    def fit(self, tol, cap):
+        """The suboptimality of one fit, or None if it outlasts the cap."""
+        if self.process is None:
+            self._start()
+        self.pipe.send(tol)
+        if not self.pipe.poll(cap):
+            self.close()
+            return None
+        seconds, objective = self.pipe.recv(), self.pipe.recv()
+        error = (objective - self.optimum) / self.optimum
+        self.fits.setdefault(tol, []).append((seconds, error))
+        return error
+
+    def best(self, accuracy):
+        """The least (seconds, tolerance) that reached the accuracy."""
+        arrivals = [
+            (seconds, tol)
+            for tol, fits in self.fits.items()
+            for seconds, error in fits
+            if error <= accuracy
+        ]
+        return min(arrivals, default=(math.inf, None))
+
+    def close(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
+            self.process = None
+
+    def _start(self):
+        context = multiprocessing.get_context("fork")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=self._serve, args=(theirs,), daemon=True)
+        self.process.start()
+        theirs.close()
+        self.pipe.recv()
+
+    def _serve(self, pipe):
+        warnings.simplefilter("ignore")
+        row, X, y = self.problem
+        fit = self.contestant.prepare(row, X, y)
+        if self.contestant.name.startswith(contestants.THALWEG):
+            fit(ACCURACIES[-1])  # Compiles; start-up is measured on its own.
+        pipe.send("ready")
+        while True:
+            tol = pipe.recv()
+            start = time.perf_counter()
+            read = fit(tol)
+            pipe.send(time.perf_counter() - start)
+            pipe.send(row.objective(X, y, *read()))
+
+
+def race(row, X, y, peers=True):
+    """Every contestant's fits on a row, by name."""
+    with contextlib.ExitStack() as stack:
+        ours, theirs = [], []
+        for contestant in contestants.for_row(row, X):
+            is_ours = contestant.name.startswith(contestants.THALWEG)
+            if not (is_ours or peers):
+                continue
+            optimum = _optimum_with_intercept(row, X, y) if contestant.intercept else row.optimum
+            runner = stack.enter_context(
+                contextlib.closing(Runner(contestant, (row, X, y), optimum))
+            )
+            _sweep(runner, lambda accuracy: min(row.cap, OUTCLASSED * _least(theirs, accuracy)))
+            (ours if is_ours else theirs).append(runner)
+        for accuracy in ACCURACIES:
+            close = [r for r in theirs if r.best(accuracy)[0] < 1.5 * _least(theirs, accuracy)]
+            _repeat(ours + close, accuracy, row.cap)
+    return {runner.contestant.name: runner for runner in ours + theirs}
+
+
+def _least(runners, accuracy):
+    return min((runner.best(accuracy)[0] for runner in runners), default=math.inf)
+
+
+def _sweep(runner, cap):
+    """Tighten the tolerance until each accuracy is met, then find the loosest that meets it."""
+    tolerances, missed, tol, error = iter(TOLERANCES), None, None, math.inf
+    for accuracy in ACCURACIES:
+        while not error <= accuracy:
+            missed, tol = tol, next(tolerances, None)
+            error = None if tol is None else runner.fit(tol, cap(ACCURACIES[-1]))
+            if error is None:
+                return
+        loose, tight = missed, tol
+        if loose is None or runner.best(accuracy)[0] > cap(accuracy):
+            continue
+        for _ in range(BISECTIONS if runner.best(accuracy)[0] < REPEAT_SECONDS / 2 else 2):
+            middle = math.sqrt(loose * tight)
+            reached = runner.fit(middle, cap(ACCURACIES[-1]))
+            met = reached is not None and reached <= accuracy
+            loose, tight = (loose, middle) if met else (middle, tight)
+
+
+def _repeat(runners, accuracy, cap):
+    for repeat in range(1, REPEATS + 1):
+        for runner in runners:
+            seconds, tol = runner.best(accuracy)
+            if repeat * seconds < REPEAT_SECONDS:
+                time.sleep(SETTLE_SECONDS)
+                runner.fit(tol, cap)
+
+
+def _optimum_with_intercept(row, X, y):
+    """No optimum is published for this problem, so take a proven lower bound on it."""
+    report = tw.LinearClassifier(row.loss, C=row.C, tol=1e-9).fit(X, y).report_
+    return report.objective * (1 - report.gap)

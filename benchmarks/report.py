@@ -1,0 +1,133 @@
+"""The results as Markdown tables and a plot."""
+
+import math
+import os
+import platform
+import re
+import statistics
+from importlib.metadata import version
+from pathlib import Path
+
+import threadpoolctl
+
+from benchmarks.contestants import THALWEG, WITH_INTERCEPT
+from benchmarks.race import ACCURACIES
+
+PACKAGES = ("numba", "numpy", "scikit-learn", "liblinear-multicore", "snapml", "cyanure")
+COLOURS = {"thalweg": "C3", "LIBLINEAR": "C0", "scikit-learn": "C1", "Snap": "C2", "Cyanure": "C4"}
+
+
+def speed_table(races):
+    """A line for each row and accuracy, and the geometric mean."""
+    lines, ratios = [], []
+    for row, runners in races.items():
+        for accuracy in ACCURACIES:
+            times = {name: runner.best(accuracy)[0] for name, runner in runners.items()}
+            ours, with_intercept = times.pop(THALWEG), times.pop(WITH_INTERCEPT)
+            peer = min(times, key=times.get, default=None)
+            theirs = times.get(peer, math.inf)
+            if theirs == math.inf:
+                peer, theirs = "none arrived; counted at the cap", row.cap
+            ratios.append(theirs / ours)
+            figures = f"{theirs:.3g}", f"{ours:.3g}", f"**{ratios[-1]:.1f}×**"
+            lines.append(
+                [row.name, f"{accuracy:.0e}", peer, *figures, f"{with_intercept / ours:.2f}×"]
+            )
+    header = [
+        "Row",
+        "Accuracy",
+        "Fastest peer",
+        "Its time (s)",
+        "Ours (s)",
+        "Ratio",
+        "With intercept",
+    ]
+    mean = statistics.geometric_mean(ratios)
+    return f"{_table(header, lines)}\n\nGeometric mean: **{mean:.1f}×**. Least: {min(ratios):.1f}×."
+
+
+def memory_table(peaks):
+    lines = [
+        [row.name, f"{size / 1e6:.0f}", f"{peak / 1e6:.1f}", f"{peak / size:.2f}"]
+        for row, (peak, size) in peaks.items()
+    ]
+    return _table(["Row", "X (MB)", "Peak extra (MB)", "Share of X"], lines)
+
+
+def overheads_table(reading, start_up):
+    size, ours, theirs = reading
+    help_, first, later, small, peer = start_up
+    speeds = f"{size / ours / 1e6:.0f} MB/s", f"{size / theirs / 1e6:.0f} MB/s"
+    lines = [
+        [f"Read {size / 1e6:.0f} MB of LIBSVM text", *speeds, f"{theirs / ours:.1f}× as fast"],
+        [
+            "Import and fit a small table",
+            f"{small:.2f} s",
+            f"{peer:.2f} s",
+            f"{small / peer:.2f}× as long",
+        ],
+        ["`thalweg --help`", f"{help_:.2f} s", "", ""],
+        ["`thalweg train` on imdb's xz file, first ever", f"{first:.1f} s", "", ""],
+        ["The same, compiled", f"{later:.1f} s", "", ""],
+    ]
+    return _table(["Work", "Ours", "scikit-learn", "Ratio"], lines)
+
+
+def machine():
+    cpuinfo = Path("/proc/cpuinfo")
+    named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    processor = named[1] if named else platform.processor()
+    pools = threadpoolctl.threadpool_info()
+    kernels = ", ".join(sorted({pool["architecture"] for pool in pools if "architecture" in pool}))
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    return (
+        f"{processor}, {os.cpu_count()} cores; BLAS kernel {kernels}; "
+        f"Python {platform.python_version()}, {versions}."
+    )
+
+
+def plot(races, path):
+    """For each library, the best accuracy that any of its solvers had reached by each time."""
+    from matplotlib.figure import Figure
+
+    n_columns = min(len(races), 5)
+    n_lines = math.ceil(len(races) / n_columns)
+    figure = Figure(figsize=(3 * n_columns, 3 * n_lines), layout="constrained")
+    panels = figure.subplots(n_lines, n_columns, sharey=True, squeeze=False)
+    curves = {}
+    for axes, (row, runners) in zip(panels.flat, races.items(), strict=False):
+        for library, colour in COLOURS.items():
+            if front := _front(runners, library):
+                (curves[library.replace("Snap", "Snap ML")],) = axes.loglog(
+                    *zip(*front, strict=True), ".-", color=colour, drawstyle="steps-post"
+                )
+        for accuracy in ACCURACIES:
+            axes.axhline(accuracy, color="0.8", linewidth=0.8, zorder=0)
+        axes.set(ylim=(1e-8, 1), xlabel="seconds")
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
+        axes.set_title(row.name, fontsize=10)
+    figure.supylabel("(f − f*) / f*")
+    figure.legend(curves.values(), curves, loc="outside upper center", ncols=len(curves))
+    figure.savefig(path, dpi=90)
+
+
+def _front(runners, library):
+    ours = (r for name, r in runners.items() if name.startswith(library) and name != WITH_INTERCEPT)
+    front = []
+    for seconds, error in sorted(fit for r in ours for fits in r.fits.values() for fit in fits):
+        if not front or error < front[-1][1]:
+            front.append((seconds, max(error, 1e-9)))
+    return front
+
+
+def write(path, sections):
+    """Replace the text between each section's two marks."""
+    text = path.read_text(encoding="utf-8")
+    for name, body in sections.items():
+        start, end = f"<!-- {name} -->\n", f"\n<!-- end of {name} -->"
+        text = text[: text.index(start)] + start + body + text[text.index(end) :]
+    path.write_text(text, encoding="utf-8")
+
+
+def _table(header, lines):
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])

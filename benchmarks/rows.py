@@ -1,0 +1,81 @@
+"""The problems that are timed, and an independent measure of a solution."""
+
+import functools
+import gzip
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+
+import thalweg as tw
+
+
+@dataclass(frozen=True)
+class Row:
+    """One objective on one data set."""
+
+    loss: str
+    dataset: str
+    C: float
+    optimum: float  # The best known value, without an intercept.
+    cap: float  # Seconds after which a single fit is abandoned.
+    multinomial: bool = False
+
+    @property
+    def name(self):
+        loss = "multinomial" if self.multinomial else self.loss.replace("_", " ")
+        return f"{loss}, {self.dataset}, C={self.C:g}"
+
+    def objective(self, X, y, coef, intercept=0.0):
+        """The objective at `coef`, which has a row for each score."""
+        coef = np.asarray(coef, dtype=np.float64).reshape(-1, X.shape[1])
+        scores = X @ coef.T + intercept
+        if self.multinomial:
+            losses = logsumexp(scores, axis=1) - scores[np.arange(len(y)), y]
+        else:
+            losses = MARGIN_LOSSES[self.loss](y * scores[:, 0])
+        return 0.5 * np.sum(coef**2) + self.C * losses.sum()
+
+
+MARGIN_LOSSES = {
+    "logistic": lambda margins: np.logaddexp(0, -margins),
+    "hinge": lambda margins: np.maximum(0, 1 - margins),
+    "squared_hinge": lambda margins: np.maximum(0, 1 - margins) ** 2,
+}
+
+ROWS = [
+    Row("logistic", "a9a", 1, 10529.5625846, cap=3),
+    Row("hinge", "a9a", 1, 11433.8076981, cap=3),
+    Row("logistic", "imdb", 1, 14784.2890254, cap=5),
+    Row("logistic", "imdb", 100, 303598.717732, cap=10),
+    Row("squared_hinge", "imdb", 1, 8840.21445332, cap=5),
+    Row("hinge", "imdb", 1, 10437.118908, cap=5),
+    Row("logistic", "imdb-bigram", 10, 41391.4697202, cap=5),
+    Row("logistic", "fashion-binary", 1, 11068.7080622, cap=15),
+    Row("logistic", "news20", 1, 14137.441597, cap=10, multinomial=True),
+    Row("logistic", "fashion", 1, 21940.0704216, cap=60, multinomial=True),
+]
+
+
+@functools.lru_cache(maxsize=1)
+def load(folder: Path, dataset: str):
+    """X in float64, and y as ±1 or as class numbers from 0."""
+    if dataset.startswith("fashion"):
+        X = _idx(folder / "fashion-mnist/train-images-idx3-ubyte.gz", 16).reshape(-1, 784) / 255
+        y = _idx(folder / "fashion-mnist/train-labels-idx1-ubyte.gz", 8)
+        y = y < 5 if dataset == "fashion-binary" else y
+    elif dataset == "imdb":
+        train = tw.read_libsvm(folder / "imdb/train.svm.xz")
+        test = tw.read_libsvm(folder / "imdb/test.svm.xz", n_features=train.X.shape[1])
+        X, y = sparse.vstack([train.X, test.X], format="csr"), np.r_[train.y, test.y]
+    else:
+        data = tw.read_libsvm(folder / dataset / ("a9a.xz" if dataset == "a9a" else "train.svm.xz"))
+        X, y = data.X, data.y
+    classes, codes = np.unique(y, return_inverse=True)
+    return X, 2 * codes - 1 if len(classes) == 2 else codes
+
+
+def _idx(path, header):
+    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)

@@ -1,0 +1,47 @@
+"""Train models by minimising R(w) + C·Σ loss, fast and with a proof of how close the fit came.
+
+The public names are those in `__all__` here and in `losses`, `penalties` and `solvers`. Any
+module whose name starts with an underscore is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from thalweg import losses, penalties, solvers
+    from thalweg.estimators._linear_classifier import LinearClassifier
+    from thalweg.formats._libsvm import Dataset, read_libsvm
+    from thalweg.workflows._model_file import load, save
+
+__version__ = "0.1.0"
+__all__ = [
+    "Dataset",
+    "LinearClassifier",
+    "load",
+    "losses",
+    "penalties",
+    "read_libsvm",
+    "save",
+    "solvers",
+]
+
+# Imported on first use: NumPy, Numba and scikit-learn take a second, which `--help` must not.
+_HOMES = {
+    "Dataset": "formats._libsvm",
+    "LinearClassifier": "estimators._linear_classifier",
+    "load": "workflows._model_file",
+    "read_libsvm": "formats._libsvm",
+    "save": "workflows._model_file",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"thalweg.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"thalweg.{name}")
+    raise AttributeError(f"module 'thalweg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

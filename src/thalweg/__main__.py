@@ -1,0 +1,5 @@
+"""`python -m thalweg`."""
+
+from thalweg.cli._app import main
+
+main()

@@ -1,0 +1,15 @@
+"""Type names shared by every layer."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+"""A NumPy array. Weights, scores and everything derived from them are float64."""
+
+Operator: TypeAlias = Callable[[Array], Array]
+"""A linear map between flat vectors."""
+
+EPSILON = float(np.finfo(np.float64).eps)

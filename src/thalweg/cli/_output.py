@@ -1,0 +1,62 @@
+"""Results as text."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+
+def show(facts: Mapping[str, Any], as_json: bool) -> None:
+    """Print one JSON object, or aligned lines for a person."""
+    print(json.dumps(facts) if as_json else "\n".join(_lines(facts)))
+
+
+def write_table(rows: Iterable[Iterable[Any]], file: BinaryIO) -> None:
+    """Write tab-separated UTF-8, with every digit of each float."""
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    file.write(text.getvalue().encode())
+    file.flush()
+
+
+def label(value: Any) -> str:
+    """A label as a data file would spell it: 1, not 1.0."""
+    return str(int(value)) if isinstance(value, float | np.floating) else str(value)
+
+
+def setting(value: Any) -> Any:
+    """An estimator's argument, in a form that JSON can hold."""
+    if isinstance(value, Mapping):
+        return {label(key): weight for key, weight in value.items()}
+    return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+def _lines(facts: Mapping[str, Any]) -> Iterator[str]:
+    width = max(map(len, facts), default=0)
+    for name, value in facts.items():
+        if isinstance(value, Mapping):
+            yield _word(name)
+            yield from (f"  {line}" for line in _lines(value))
+        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
+            yield _word(name)
+            yield from _columns([list(value[0]), *(row.values() for row in value)])
+        else:
+            yield f"{_word(name):{width}}  {_word(value)}"
+
+
+def _columns(rows: Iterable[Iterable[Any]]) -> Iterator[str]:
+    words = [[_word(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*words, strict=True)]
+    return ("  " + "  ".join(map(str.rjust, row, widths)) for row in words)
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_word, value))
+    if isinstance(value, float):
+        return f"{value:.10g}" if abs(value) >= 100 else f"{value:.4g}"
+    # A label or a column's name must not be able to drive the terminal.
+    return str(value) if str(value).isprintable() else repr(value)

@@ -1,0 +1,1 @@
+"""Estimators: validate, build an objective, solve, keep the result. Import them from `thalweg`."""

@@ -1,0 +1,1 @@
+"""Readers of data files. Internal: `thalweg.read_libsvm` is the public name."""

@@ -1,0 +1,81 @@
+"""The logistic loss of one score."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from thalweg._types import EPSILON, Array
+from thalweg.losses._loss import Loss, times_log
+from thalweg.matrix._compile import compiled_methods
+from thalweg.matrix._matrix import RowCurvature
+
+# A dual step ends once Newton's correction to a log-probability is this small. The error left
+# is about its square, and vanishes as the epochs converge.
+CLOSE_ENOUGH = 0.1
+# Newton's method lowers a log-probability that is far too high by at least 1 a step.
+MOST_STEPS = 800
+
+
+@compiled_methods
+class CompiledLogistic(NamedTuple):
+    """See `CompiledLoss`."""
+
+    tolerance: float = CLOSE_ENOUGH
+
+    def ascend(
+        self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
+    ) -> tuple[float, float]:
+        # With p = -t·u = sigmoid(s), solve s + m + stiffness·(p - before) = 0. That is convex
+        # for s ≤ 0, where Newton's method cannot fail, so mirror it if the root is positive.
+        margin, before = target * scores[0], -target * dual[0]
+        side = 1.0 if margin + stiffness * (0.5 - before) >= 0 else -1.0
+        margin, start = side * margin, before if side > 0 else 1 - before
+        p = min(start, 0.5)
+        logit = math.log(p / (1 - p)) if p > 0 else -math.inf
+        if logit < -margin - stiffness * 0.5:  # Below the root's bracket, as at a cold start.
+            logit = min(-margin, 0.0)
+            p = 1 / (1 + math.exp(-logit))
+        residual = abs(logit + margin)
+        for _ in range(MOST_STEPS):
+            step = (logit + margin + stiffness * (p - start)) / (1 + stiffness * p * (1 - p))
+            logit = min(logit - step, 0.0)
+            p = 1 / (1 + math.exp(-logit))
+            if abs(step) < self.tolerance:
+                break
+        change[0] = -target * (p if side > 0 else 1 - p) - dual[0]
+        moved = abs(p - start)
+        return 0.5 * moved * max(residual, moved) * (1 + stiffness * p * (1 - p)), 0.0
+
+
+@dataclass(frozen=True)
+class Logistic(Loss):
+    """log(1 + exp(-m)). With more than two classes, the multinomial (softmax) loss."""
+
+    name = "logistic"
+    separation_level = math.log(2)
+
+    def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        margins = targets * scores
+        wrong = np.minimum(margins, 0)
+        small = np.exp(2 * wrong - margins)  # exp(-|m|), which cannot overflow.
+        # sigmoid(-m). NumPy's exp is vectorised, and beats choosing a numerator row by row.
+        chance = np.exp(wrong - margins) / (1 + small)
+        return np.log1p(small) - wrong, -targets * chance
+
+    def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
+        small = np.exp(-np.abs(scores))
+        return RowCurvature(weights * small / np.square(1 + small))
+
+    def conjugate(self, dual: Array, targets: Array) -> Array:
+        p = -targets * dual
+        entropy: Array = times_log(p) + (1 - p) * np.log1p(-np.minimum(p, 1 - EPSILON / 2))
+        return entropy
+
+    def best_constant(self, targets: Array, weights: Array) -> Array:
+        return np.asarray(np.log(weights @ (1 + targets)) - np.log(weights @ (1 - targets)))
+
+    @property
+    def compiled(self) -> CompiledLogistic:
+        return CompiledLogistic()

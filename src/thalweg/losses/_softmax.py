@@ -1,0 +1,137 @@
+"""The multinomial logistic loss, of one score for each class."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from thalweg._types import EPSILON, Array
+from thalweg.losses._logistic import CLOSE_ENOUGH, MOST_STEPS
+from thalweg.losses._loss import Loss, times_log
+from thalweg.matrix._compile import compiled_methods
+from thalweg.matrix._matrix import RowCurvature
+
+_SMALLEST = 1e-300  # Stands for a probability of 0 under a logarithm.
+_LARGEST_SHIFT = 0.9  # A rebalancing step may take at most this share of any probability.
+
+
+@compiled_methods
+class CompiledSoftmax(NamedTuple):
+    """See `CompiledLoss`."""
+
+    tolerance: float = CLOSE_ENOUGH
+
+    def ascend(
+        self, scores: Array, target: int, stiffness: float, dual: Array, change: Array
+    ) -> tuple[float, float]:
+        # The probabilities p = u + onehot solve log p + stiffness·p = goal - level, where the
+        # level makes them add up to 1. Newton's method runs on log p and the level together.
+        goal, p = scores, change
+        for k in range(len(p)):
+            p[k] = max(dual[k] + (k == target), _SMALLEST)
+            goal[k] += stiffness * p[k] - math.log(p[k])  # From here on, less the current log p.
+        for _ in range(MOST_STEPS):
+            excess, mobility = -1.0, 0.0
+            for k in range(len(p)):
+                share = p[k] / (1 + stiffness * p[k])
+                excess += p[k] + share * (goal[k] - stiffness * p[k])
+                mobility += share
+            level, largest = excess / mobility, 0.0
+            for k in range(len(p)):
+                step = (goal[k] - level - stiffness * p[k]) / (1 + stiffness * p[k])
+                moved = max(p[k] * math.exp(step), _SMALLEST)
+                if moved > 1 or moved == _SMALLEST:
+                    moved = min(moved, 1.0)
+                    step = math.log(moved / p[k])
+                largest = max(largest, abs(step))
+                goal[k] -= step
+                p[k] = moved
+            if largest < self.tolerance:
+                break
+        total, others, gap = 0.0, 0.0, 0.0
+        for k in range(len(p)):
+            total += p[k]
+        for k in range(len(p)):
+            after, before = p[k] / total, dual[k] + (k == target)
+            gap += (after - before) ** 2 * (1 + stiffness * after) ** 2 / (after + before)
+            others += after * (k != target)
+            change[k] = after - dual[k]
+        change[target] = -others - dual[target]
+        return gap, 0.0
+
+
+@dataclass(frozen=True)
+class Softmax(Loss):
+    """log Σ exp(z) - z[target], for targets 0, 1, 2 and so on, all of which occur."""
+
+    name = "logistic"
+    shift_invariant = True
+    separation_level = math.log(2)
+
+    def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        own = np.arange(len(scores)), targets
+        shifted = scores - scores.max(axis=1, keepdims=True)
+        slopes = np.exp(shifted)
+        # The rivals' sum is kept apart, so that a confident row's tiny loss keeps its digits.
+        slopes[own] = 0
+        rivals, shortfall = _row_sums(slopes), shifted[own]
+        slopes[own] = -rivals
+        slopes /= (rivals + np.exp(shortfall))[:, None]
+        return np.log1p(rivals + np.expm1(shortfall)) - shortfall, slopes
+
+    def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
+        p = probabilities(scores)
+        return RowCurvature(weights[:, None] * p, np.sqrt(weights)[:, None] * p)
+
+    def conjugate(self, dual: Array, targets: Array) -> Array:
+        own = dual[np.arange(len(dual)), targets]
+        entropy: Array = _row_sums(times_log(np.maximum(dual, 0)))
+        entropy += (1 + own) * np.log1p(np.maximum(own, EPSILON / 2 - 1))
+        return entropy
+
+    def best_constant(self, targets: Array, weights: Array) -> Array:
+        logs = np.log(np.bincount(targets, weights))
+        return np.asarray(logs - logs.mean())
+
+    @property
+    def compiled(self) -> CompiledSoftmax:
+        return CompiledSoftmax()
+
+    def imbalance(self, dual: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
+        p = _from_dual(dual, targets)
+        return weights @ dual, p.T @ (weights[:, None] * p)
+
+    def rebalanced(self, dual: Array, targets: Array, excess: Array, mobility: Array) -> Array:
+        """Move the probabilities as a Newton step on the intercepts would, to first order.
+
+        The change is linear in the step, so a whole step removes the excess exactly.
+        """
+        ties = mobility - np.diag(mobility.diagonal())
+        degrees = ties.sum(axis=1)
+        ridge = len(ties) * EPSILON * degrees.max() + _SMALLEST
+        step = np.linalg.solve(np.diag(degrees + ridge) - ties, -excess)
+        step = (step - step.mean()) * _LARGEST_SHIFT / max(np.ptp(step), _LARGEST_SHIFT)
+        own, p = (np.arange(len(dual)), targets), _from_dual(dual, targets)
+        balanced: Array = p * (1 + step - (p @ step)[:, None])
+        balanced[own] = 0
+        balanced[own] = -_row_sums(balanced)
+        return balanced
+
+
+def probabilities(scores: Array) -> Array:
+    """The softmax of each row."""
+    p: Array = np.exp(scores - scores.max(axis=1, keepdims=True))
+    p /= _row_sums(p)[:, None]
+    return p
+
+
+def _from_dual(dual: Array, targets: Array) -> Array:
+    p = dual.copy()
+    p[np.arange(len(p)), targets] += 1
+    return p
+
+
+def _row_sums(array: Array) -> Array:
+    sums: Array = array @ np.ones(array.shape[1])  # NumPy's own sum is slow along a short axis.
+    return sums

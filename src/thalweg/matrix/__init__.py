@@ -1,0 +1,1 @@
+"""Storage, row blocks, threads and compiled kernels. Internal."""

@@ -1,0 +1,99 @@
+"""A pass over the data as a map over row blocks and a sum.
+
+Anything with one entry a row (the rows themselves, scores, dual variables) stays with its
+block, and the caller holds only a `Kept` handle to it. Just model-sized sums come back. An
+executor decides where the blocks live; objectives and batch solvers cannot tell.
+"""
+
+import functools
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.matrix._threads import Threads
+
+Share = TypeVar("Share")
+Sum = TypeVar("Sum")
+
+
+@dataclass(frozen=True, eq=False)
+class Kept(Generic[Share]):
+    """One value for each block. Only the executor that made it can read `shares`."""
+
+    shares: Sequence[Any]
+
+
+class Blocks(ABC):
+    """Runs a task on every block of rows.
+
+    A task is a module-level function. It receives its own block's share of each `Kept`
+    argument, and every other argument as it is. It changes none of them.
+    """
+
+    def __init__(self, edges: Sequence[int]) -> None:
+        self.ranges = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+    @abstractmethod
+    def run(
+        self, task: Callable[..., tuple[Share, Sum]], *arguments: Any
+    ) -> tuple[Kept[Share], Sum]:
+        """Keep the first of each block's two results, and add up the second in block order."""
+
+    @abstractmethod
+    def scatter(self, whole: Share) -> Kept[Share]:
+        """Give each block its rows of anything that can be sliced."""
+
+    @abstractmethod
+    def gather(self, kept: Kept[Array]) -> Array:
+        """Join the blocks' arrays, for a method that visits single rows."""
+
+    def map(self, task: Callable[..., Share], *arguments: Any) -> Kept[Share]:
+        """Keep each block's result."""
+        return self.run(_only_keep, task, *arguments)[0]
+
+    def sum(self, task: Callable[..., Sum], *arguments: Any) -> Sum:
+        """Add up the blocks' results: numbers, arrays, or tuples of those."""
+        return cast(Sum, self.run(_only_sum, task, *arguments)[1])
+
+
+class LocalBlocks(Blocks):
+    """Blocks in this process's memory, one for each thread."""
+
+    def __init__(self, edges: Sequence[int], threads: Threads) -> None:
+        super().__init__(edges)
+        self._threads = threads
+
+    def run(
+        self, task: Callable[..., tuple[Share, Sum]], *arguments: Any
+    ) -> tuple[Kept[Share], Sum]:
+        def run_block(block: int) -> tuple[Share, Sum]:
+            return task(*(a.shares[block] if isinstance(a, Kept) else a for a in arguments))
+
+        shares, sums = zip(*self._threads.map(run_block, range(len(self.ranges))), strict=True)
+        return Kept(shares), functools.reduce(add, sums)
+
+    def scatter(self, whole: Any) -> Kept[Any]:
+        return Kept([whole[rows] for rows in self.ranges])
+
+    def gather(self, kept: Kept[Array]) -> Array:
+        return np.concatenate(kept.shares)
+
+
+def add(left: Any, right: Any) -> Any:
+    """Add two blocks' partial sums."""
+    if isinstance(left, tuple):
+        return tuple(map(add, left, right))
+    return left + right
+
+
+def _only_keep(task: Callable[..., Share], *arguments: Any) -> tuple[Share, int]:
+    return task(*arguments), 0
+
+
+def _only_sum(task: Callable[..., Sum], *arguments: Any) -> tuple[None, Sum]:
+    return None, task(*arguments)

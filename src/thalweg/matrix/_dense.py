@@ -1,0 +1,143 @@
+"""Dense rows in either order and either precision.
+
+A pass hands BLAS one cache-sized panel at a time. A fused product then reads memory once, and
+a panel that needs centring or widening gets it in cache, with no copy of X. Products use `np.dot`,
+because `@` keeps the GIL when its result is short.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from thalweg._lazy import lazy
+from thalweg._types import Array
+from thalweg.matrix._compile import compiled_methods, prefetch
+from thalweg.matrix._matrix import Matrix, RowCurvature, offset_centres, read_only, slices
+from thalweg.matrix._threads import Threads
+
+_PANEL_ENTRIES = 80_000  # Fits a 1 MB L2 cache, and OpenBLAS multiplies it without repacking.
+_ENTRY_COST = 0.5
+_SCREENING_ROWS = 64  # These few rule out most columns as offset ones.
+
+
+@compiled_methods
+class DenseRows(NamedTuple):
+    """See `Rows`."""
+
+    values: Array
+    centre: Array
+    constant: float
+
+    def dot(self, i: int, w: Array, out: Array) -> None:
+        if w.ndim == 1:
+            total = self.constant * w[-1]
+            for j in range(len(self.centre)):
+                total += (self.values[i, j] - self.centre[j]) * w[j]
+            out[0] = total
+        else:
+            for k in range(len(out)):
+                out[k] = self.constant * w[-1, k]
+            for j in range(len(self.centre)):
+                value = self.values[i, j] - self.centre[j]
+                for k in range(len(out)):
+                    out[k] += value * w[j, k]
+
+    def axpy(self, i: int, factors: Array, w: Array) -> None:
+        if w.ndim == 1:
+            factor = factors[0]
+            for j in range(len(self.centre)):
+                w[j] += factor * (self.values[i, j] - self.centre[j])
+            w[-1] += factor * self.constant
+        else:
+            for j in range(len(self.centre)):
+                value = self.values[i, j] - self.centre[j]
+                for k in range(len(factors)):
+                    w[j, k] += factors[k] * value
+            for k in range(len(factors)):
+                w[-1, k] += factors[k] * self.constant
+
+    def prefetch(self, soon: int, later: int) -> None:
+        prefetch(self.values[soon], 0)  # The hardware follows a long row by itself.
+
+    def foresee(self, i: int, w: Array) -> None:
+        """The hardware follows consecutive weights by itself."""
+
+
+@dataclass(frozen=True, eq=False)
+class DenseMatrix(Matrix):
+    """A NumPy array as a `Matrix`."""
+
+    values: Array
+
+    @classmethod
+    def wrap(cls, X: Array, intercept: bool, threads: Threads) -> Self:
+        """View X, and measure its rows."""
+        centre = _centre(X) if intercept else np.zeros(X.shape[1])
+        matrix = cls(float(intercept), centre, np.empty(len(X)), read_only(X))
+        threads.map(cls._measure, matrix.split(threads.count))
+        return matrix
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, values=self.values[rows], squared_norms=self.squared_norms[rows])
+
+    @property
+    def compiled(self) -> DenseRows:
+        return DenseRows(self.values, self.centre, self.constant)
+
+    @property
+    def pass_cost(self) -> float:
+        return self.values.size * _ENTRY_COST
+
+    def matvec(self, w: Array) -> Array:
+        scores = np.empty((self.n_rows, *w.shape[1:]))
+        for rows, panel in self._panels():
+            np.dot(panel, w[:-1], out=scores[rows])
+        scores += self.constant * w[-1]
+        return scores
+
+    def rmatvec(self, r: Array) -> Array:
+        total = sum(np.dot(panel.T, r[rows]) for rows, panel in self._panels())
+        return np.concatenate([total, [self.constant * r.sum(axis=0)]])
+
+    def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
+        total, r = np.zeros_like(v), np.empty_like(curvature.diagonal)
+        slopes, offset = v[:-1], self.constant * v[-1]
+        for rows, panel in self._panels():
+            r[rows] = curvature.times(np.dot(panel, slopes) + offset, rows)
+            total[:-1] += np.dot(panel.T, r[rows])
+        total[-1] = self.constant * r.sum(axis=0)
+        return total
+
+    def column_squares(self, weights: Array) -> Array:
+        total = sum(np.dot((panel**2).T, weights[rows]) for rows, panel in self._panels())
+        return np.concatenate([total, [self.constant**2 * weights.sum(axis=0)]])
+
+    def dense_rows(self, rows: Array) -> Array:
+        return self._prepared(self.values[rows])
+
+    def _measure(self) -> None:
+        for rows, panel in self._panels():
+            np.einsum("ij,ij->i", panel, panel, out=self.squared_norms[rows])
+
+    def _panels(self) -> Iterator[tuple[slice, Array]]:
+        for rows in slices(self.n_rows, max(16, _PANEL_ENTRIES // self.n_columns)):
+            yield rows, self._prepared(self.values[rows])
+
+    def _prepared(self, panel: Array) -> Array:
+        if self._centred:
+            return panel - self.centre
+        return panel.astype(np.float64, copy=not panel.flags.forc)
+
+    @lazy
+    def _centred(self) -> bool:
+        return bool(self.centre.any())
+
+
+def _centre(X: Array) -> Array:
+    head = X[:_SCREENING_ROWS]
+    centre = offset_centres(head.min(axis=0), head.max(axis=0)).astype(np.float64)
+    if centre.any():
+        centre[:] = offset_centres(X.min(axis=0), X.max(axis=0))
+    return centre

@@ -1,0 +1,187 @@
+"""What every storage format offers."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from thalweg._lazy import lazy
+from thalweg._types import Array
+
+# Costs are rough nanoseconds on one core. Only their ratios matter: they choose between methods.
+BLAS_FLOP_COST = 1 / 40
+_LEAST_BLOCK_COST = 200_000  # Below this, waking a thread takes as long as the work.
+_GRAM_PANEL_ENTRIES = 2**19  # Tall enough for BLAS to reach its peak, and still in cache.
+
+
+class RowCurvature(NamedTuple):
+    """A block-diagonal matrix D. Row i's block is diag(diagonal[i]) - coupling[i]·coupling[i]ᵀ.
+
+    With one score a row, `diagonal` is a vector and there is no coupling.
+    """
+
+    diagonal: Array
+    coupling: Array | None = None
+
+    def times(self, scores: Array, rows: slice = slice(None)) -> Array:
+        """The product of D's blocks for `rows` with those rows' scores."""
+        product: Array = self.diagonal[rows] * scores
+        if self.coupling is not None:
+            coupling = self.coupling[rows]
+            product -= coupling * np.einsum("ik,ik->i", coupling, scores)[:, None]
+        return product
+
+    def entries(self, k: int, m: int) -> Array:
+        """Entry (k, m) of every row's block."""
+        if self.coupling is None:
+            return self.diagonal
+        coupled: Array = -self.coupling[:, k] * self.coupling[:, m]
+        return self.diagonal[:, k] + coupled if k == m else coupled
+
+    def uncoupled(self) -> Array:
+        """The diagonal of D, shaped like the scores."""
+        return self.diagonal if self.coupling is None else self.diagonal - self.coupling**2
+
+
+class Rows(Protocol):
+    """A matrix as kernels see it. `w` is a vector, or has a column for each score."""
+
+    def dot(self, i: int, w: Array, out: Array) -> None:
+        """Set `out` to row i's scores."""
+
+    def axpy(self, i: int, factors: Array, w: Array) -> None:
+        """Add row i, times each score's factor, to `w`."""
+
+    def prefetch(self, soon: int, later: int) -> None:
+        """Start loading a row that a shuffled epoch will visit soon, and finding a later one."""
+
+    def foresee(self, i: int, w: Array) -> None:
+        """Start loading the weights that row i touches."""
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix(ABC):
+    """The user's rows, read in place, followed by one column that holds `constant`.
+
+    The last weight is therefore the intercept if the constant is 1, and has no effect if it is
+    0, so no product needs a case for either. Weights and scores are vectors, or have a column
+    for each of a row's scores. Every product is accumulated in float64.
+    """
+
+    constant: float
+    centre: Array  # Subtracted from every row; see `offset_centres`.
+    squared_norms: Array  # Of each row, centred and without the constant.
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.squared_norms)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.centre) + 1
+
+    @lazy
+    def norms(self) -> Array:
+        """The rows' Euclidean norms."""
+        return np.sqrt(self.squared_norms)
+
+    @abstractmethod
+    def __getitem__(self, rows: slice) -> Self:
+        """A view of consecutive rows."""
+
+    @property
+    @abstractmethod
+    def compiled(self) -> Rows:
+        """The form that kernels take."""
+
+    @property
+    @abstractmethod
+    def pass_cost(self) -> float:
+        """The cost of one product with a vector."""
+
+    @abstractmethod
+    def matvec(self, w: Array) -> Array:
+        """Xw."""
+
+    @abstractmethod
+    def rmatvec(self, r: Array) -> Array:
+        """Xᵀr."""
+
+    @abstractmethod
+    def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
+        """Xᵀ(D(Xv)), reading X once."""
+
+    @abstractmethod
+    def column_squares(self, weights: Array) -> Array:
+        """The diagonal of Xᵀ·diag(weights)·X, for each column of `weights`."""
+
+    @abstractmethod
+    def dense_rows(self, rows: Array) -> Array:
+        """A float64 copy of the chosen rows, without the constant."""
+
+    @property
+    def gram_cost(self) -> float:
+        """The cost of `gram` when no weight is zero."""
+        return self.n_rows * self.n_columns**2 * BLAS_FLOP_COST + 4 * self.pass_cost
+
+    def gram(self, weights: Array, rough: bool = False) -> Array:
+        """Xᵀ·diag(weights)·X for weights ≥ 0. Rows of weight 0 cost nothing.
+
+        A `rough` one may be multiplied out in float32, at twice the speed.
+        """
+        rough = rough and 1e-20 < float(weights @ self.squared_norms) < 1e30  # Within its range.
+        gram = np.zeros((self.n_columns, self.n_columns))
+        chosen = np.flatnonzero(weights > 0)
+        for part in slices(len(chosen), max(256, _GRAM_PANEL_ENTRIES // self.n_columns)):
+            roots = np.sqrt(weights[chosen[part]])
+            panel = np.empty((len(roots), self.n_columns), np.float32 if rough else np.float64)
+            np.multiply(self.dense_rows(chosen[part]), roots[:, None], out=panel[:, :-1])
+            panel[:, -1] = self.constant * roots
+            gram += np.dot(panel.T, panel)
+        return gram
+
+    def edges(self, n_threads: int) -> list[int]:
+        """Where to cut the rows into blocks of equal work, as many as are worth a thread."""
+        count = int(np.clip(self.pass_cost // _LEAST_BLOCK_COST, 1, min(n_threads, self.n_rows)))
+        cuts = {self._row_at(block / count) for block in range(1, count)}
+        return sorted({0, *cuts, self.n_rows})
+
+    def split(self, n_threads: int) -> list[Self]:
+        """Views of the blocks between the `edges`."""
+        return [self[start:stop] for start, stop in itertools.pairwise(self.edges(n_threads))]
+
+    def _row_at(self, share: float) -> int:
+        """The row before which this share of a pass is done."""
+        return int(share * self.n_rows)
+
+
+def slices(length: int, step: int) -> Iterator[slice]:
+    """Cut a range into pieces of `step` items."""
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def offset_centres(lowest: Array, highest: Array) -> Array:
+    """The midrange of each column that lies far from zero, and 0 for the others.
+
+    A column of timestamps differs from the constant column only in its last digits, which XᵀDX
+    would lose. Subtracting a centre from it just renames the intercept, and is exact while all
+    values lie within a factor of two (Sterbenz's lemma). Any other column has a range
+    comparable to its size, and is safe as it is.
+    """
+    offset = (highest / 2 <= lowest) | (lowest / 2 >= highest)
+    return np.where(offset, lowest / 2 + highest / 2, 0)
+
+
+def read_only(array: Array) -> Array:
+    """A view that nothing can write through. Kernels then compile once for all inputs."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+def by_row(scores: Array) -> Array:
+    """Scores as kernels take them: a row for each example, even with one score."""
+    return scores.reshape(len(scores), -1)

@@ -1,0 +1,165 @@
+"""CSR rows with values of either precision and indices of either width, sorted or not."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from thalweg._lazy import lazy
+from thalweg._types import Array
+from thalweg.matrix import _sparse_kernels as kernels
+from thalweg.matrix._matrix import (
+    Matrix,
+    RowCurvature,
+    by_row,
+    offset_centres,
+    read_only,
+    slices,
+)
+from thalweg.matrix._sparse_kernels import SparseRows
+from thalweg.matrix._threads import Threads
+
+_ROW_COST = 8  # In entries: leaving a loop of unknown length costs a mispredicted branch.
+_SCREENING_ROWS = 64  # These few rule out most columns as offset ones.
+_CENTRING_ENTRIES = 2**16  # Bounds the temporary arrays of centring.
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMatrix(Matrix):
+    """A SciPy CSR matrix as a `Matrix`. `data` is already centred."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+
+    @classmethod
+    def wrap(cls, X: Any, intercept: bool, threads: Threads) -> Self:
+        """View X, check that kernels can trust its structure, and measure its rows.
+
+        Two rare cases need a copy: duplicate entries, and the values of offset columns.
+        """
+        _check_offsets(X)
+        matrix = cls(
+            constant=float(intercept),
+            centre=np.zeros(X.shape[1]),
+            squared_norms=np.empty(X.shape[0]),
+            data=read_only(np.ascontiguousarray(X.data)),
+            indices=read_only(np.ascontiguousarray(X.indices).view(f"u{X.indices.itemsize}")),
+            indptr=X.indptr.astype(np.uint64),
+        )
+        largest, rising = matrix._measure(threads)
+        if largest >= X.shape[1]:
+            raise ValueError(f"X is malformed: a column index lies outside 0 to {X.shape[1] - 1}.")
+        if not rising and kernels.has_duplicates(matrix.compiled, np.full(X.shape[1], -1)):
+            summed = X.tocoo(copy=True).tocsr()
+            return cls.wrap(summed, intercept, threads)
+        return matrix._centred(threads) if intercept else matrix
+
+    def __getitem__(self, rows: slice) -> Self:
+        indptr = self.indptr[rows.start : rows.stop + 1]
+        return replace(self, indptr=indptr, squared_norms=self.squared_norms[rows])
+
+    @lazy
+    def compiled(self) -> SparseRows:
+        return SparseRows(self.data, self.indices, self.indptr, self.constant)
+
+    @property
+    def pass_cost(self) -> float:
+        return float(self.indptr[-1] - self.indptr[0]) + _ROW_COST * self.n_rows
+
+    @property
+    def gram_cost(self) -> float:
+        return min(self._pairs_cost, super().gram_cost)
+
+    def matvec(self, w: Array) -> Array:
+        scores = np.empty((self.n_rows, *w.shape[1:]))
+        kernels.matvec(self.compiled, w, by_row(scores))
+        return scores
+
+    def rmatvec(self, r: Array) -> Array:
+        total = np.zeros((self.n_columns, *r.shape[1:]))
+        kernels.rmatvec(self.compiled, by_row(r), total)
+        return total
+
+    def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
+        total, diagonal = np.zeros(v.shape), by_row(curvature.diagonal)
+        scratch = np.empty(diagonal.shape[1])
+        kernels.sandwich(self.compiled, diagonal, curvature.coupling, v, scratch, total)
+        return total
+
+    def column_squares(self, weights: Array) -> Array:
+        total = np.zeros((self.n_columns, *weights.shape[1:]))
+        kernels.column_squares(self.compiled, by_row(weights), total)
+        total[-1] = self.constant**2 * weights.sum(axis=0)
+        return total
+
+    def dense_rows(self, rows: Array) -> Array:
+        panel = np.zeros((len(rows), self.n_columns - 1))
+        kernels.densify(self.compiled, rows, panel)
+        return panel
+
+    def gram(self, weights: Array, rough: bool = False) -> Array:
+        if self._pairs_cost > super().gram_cost:
+            return super().gram(weights, rough)
+        half = np.zeros((self.n_columns, self.n_columns))
+        kernels.half_gram(self.compiled, np.ascontiguousarray(weights), half)
+        gram: Array = half + half.T
+        np.fill_diagonal(gram, half.diagonal())
+        return gram
+
+    @lazy
+    def _pairs_cost(self) -> float:
+        lengths = np.diff(self.indptr).astype(np.float64)
+        return float(lengths @ lengths) / 2 + self.pass_cost
+
+    def _row_at(self, share: float) -> int:
+        first, last = int(self.indptr[0]), int(self.indptr[-1])
+        return int(np.searchsorted(self.indptr, np.uint64(first + share * (last - first))))
+
+    def _measure(self, threads: Threads) -> tuple[int, bool]:
+        results = threads.map(
+            lambda block: kernels.measure(block.compiled, block.squared_norms),
+            self.split(threads.count),
+        )
+        return max(int(largest) for largest, _ in results), all(rising for _, rising in results)
+
+    def _centred(self, threads: Threads) -> Self:
+        head = min(self.n_rows, _SCREENING_ROWS)
+        columns, counts = np.unique(self.indices[: self.indptr[head]], return_counts=True)
+        full = columns[counts == head]  # A column with a missing entry holds a zero.
+        for n_rows in (head, self.n_rows):
+            if len(full) == 0:
+                return self
+            centres = offset_centres(*self[0:n_rows]._extremes(full))
+            full, centres = full[centres != 0], centres[centres != 0]
+        if len(full) == 0:
+            return self
+        centre, data = np.zeros(len(self.centre)), self.data[: self.indptr[-1]].copy()
+        centre[full] = centres
+        for part in slices(len(data), _CENTRING_ENTRIES):
+            data[part] -= centre[self.indices[part]]
+        centred = replace(self, centre=centre, data=read_only(data))
+        centred._measure(threads)
+        return centred
+
+    def _extremes(self, columns: Array) -> tuple[Array, Array]:
+        """The least and greatest value in each of these columns, counting missing entries."""
+        slots = np.full(len(self.centre), len(columns), np.int32)  # Others share a spare slot.
+        slots[columns] = np.arange(len(columns))
+        lowest = np.full(len(columns) + 1, np.inf, self.data.dtype)
+        highest, counts = -lowest, np.zeros(len(lowest), np.int64)
+        for part in slices(int(self.indptr[-1]), _CENTRING_ENTRIES):
+            slot = slots[self.indices[part]]
+            np.minimum.at(lowest, slot, self.data[part])
+            np.maximum.at(highest, slot, self.data[part])
+            counts += np.bincount(slot, minlength=len(counts))
+        gaps = counts < self.n_rows
+        lowest[gaps], highest[gaps] = np.minimum(lowest[gaps], 0), np.maximum(highest[gaps], 0)
+        return lowest[:-1], highest[:-1]
+
+
+def _check_offsets(X: Any) -> None:
+    indptr, stored = X.indptr, min(len(X.data), len(X.indices))
+    rising = len(indptr) == X.shape[0] + 1 and (indptr[1:] >= indptr[:-1]).all()
+    if not (rising and indptr[0] == 0 and indptr[-1] <= stored):
+        raise ValueError("X is malformed: indptr must rise from 0 to the number of stored entries.")

@@ -1,0 +1,167 @@
+"""Compiled loops over CSR rows.
+
+Indices and row offsets are unsigned, which spares Numba a test for negative indices on every
+entry.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.matrix._compile import compiled_methods, kernel, prefetch
+
+_ONE = np.uint64(1)
+_LINE = np.uint64(8)  # float64 values in a cache line.
+_CACHED_WEIGHTS = 2**18  # More do not fit in L2, and prefetching them makes a pass twice as fast.
+
+
+@compiled_methods
+class SparseRows(NamedTuple):
+    """See `Rows`. `indptr` may start anywhere in the other arrays."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+    constant: float
+
+    def entries(self, i: int) -> range:
+        return range(self.indptr[i], self.indptr[i + 1])
+
+    def dot(self, i: int, w: Array, out: Array) -> None:
+        if w.ndim == 1:
+            total = self.constant * w[-1]
+            for p in self.entries(i):
+                total += self.data[p] * w[self.indices[p]]
+            out[0] = total
+        else:
+            for k in range(len(out)):
+                out[k] = self.constant * w[-1, k]
+            for p in self.entries(i):
+                value, j = self.data[p], self.indices[p]
+                for k in range(len(out)):
+                    out[k] += value * w[j, k]
+
+    def axpy(self, i: int, factors: Array, w: Array) -> None:
+        if w.ndim == 1:
+            factor = factors[0]
+            for p in self.entries(i):
+                w[self.indices[p]] += factor * self.data[p]
+            w[-1] += factor * self.constant
+        else:
+            for p in self.entries(i):
+                value, j = self.data[p], self.indices[p]
+                for k in range(len(factors)):
+                    w[j, k] += factors[k] * value
+            for k in range(len(factors)):
+                w[-1, k] += factors[k] * self.constant
+
+    def prefetch(self, soon: int, later: int) -> None:
+        prefetch(self.indptr, later)
+        for p in range(self.indptr[soon], self.indptr[soon + 1] + _LINE, _LINE):
+            prefetch(self.data, p)
+            prefetch(self.indices, p)
+
+    def foresee(self, i: int, w: Array) -> None:
+        if w.size > _CACHED_WEIGHTS and i < len(self.indptr) - 1:
+            width = 1 if w.ndim == 1 else w.shape[-1]
+            for p in self.entries(i):
+                first = np.int64(self.indices[p]) * width
+                prefetch(w, first + width - 1)
+                for k in range(0, width - 1, 8):
+                    prefetch(w, first + k)
+
+
+@kernel
+def measure(rows: SparseRows, squared_norms: Array) -> tuple[np.uint64, bool]:
+    """Fill in the rows' norms. Return the largest index, and whether every row's indices rise."""
+    largest, falls = np.uint64(0), 0
+    for i in range(len(squared_norms)):
+        total = 0.0
+        for p in rows.entries(i):
+            total += np.float64(rows.data[p]) ** 2
+            largest = max(largest, np.uint64(rows.indices[p]))
+        for p in range(rows.indptr[i] + _ONE, rows.indptr[i + 1]):
+            falls += rows.indices[p] <= rows.indices[p - _ONE]
+        squared_norms[i] = total
+    return largest, falls == 0
+
+
+@kernel
+def has_duplicates(rows: SparseRows, last_row: Array) -> bool:
+    """Whether a row stores a column twice. `last_row` is scratch, one -1 for each column."""
+    for i in range(len(rows.indptr) - 1):
+        for p in rows.entries(i):
+            if last_row[rows.indices[p]] == i:
+                return True
+            last_row[rows.indices[p]] = i
+    return False
+
+
+@kernel
+def matvec(rows: SparseRows, w: Array, scores: Array) -> None:
+    for i in range(len(scores)):
+        rows.foresee(i + 1, w)
+        rows.dot(i, w, scores[i])
+
+
+@kernel
+def rmatvec(rows: SparseRows, r: Array, total: Array) -> None:
+    for i in range(len(r)):
+        if total.ndim > 1 or r[i, 0] != 0:  # Rows beyond a hinge's margin add nothing.
+            rows.foresee(i + 1, total)
+            rows.axpy(i, r[i], total)
+
+
+@kernel
+def sandwich(
+    rows: SparseRows, diagonal: Array, coupling: Array | None, v: Array, r: Array, total: Array
+) -> None:
+    for i in range(len(diagonal)):
+        if v.ndim == 1 and diagonal[i, 0] == 0:
+            continue
+        rows.foresee(i + 1, v)
+        rows.foresee(i, total)
+        rows.dot(i, v, r)
+        if coupling is None:
+            r[0] *= diagonal[i, 0]
+        else:
+            shared = 0.0
+            for k in range(len(r)):
+                shared += coupling[i, k] * r[k]
+            for k in range(len(r)):
+                r[k] = diagonal[i, k] * r[k] - coupling[i, k] * shared
+        rows.axpy(i, r, total)
+
+
+@kernel
+def column_squares(rows: SparseRows, weights: Array, total: Array) -> None:
+    for i in range(len(weights)):
+        if total.ndim > 1 or weights[i, 0] != 0:
+            for p in rows.entries(i):
+                square, j = np.float64(rows.data[p]) ** 2, rows.indices[p]
+                if total.ndim == 1:
+                    total[j] += weights[i, 0] * square
+                else:
+                    for k in range(weights.shape[1]):
+                        total[j, k] += weights[i, k] * square
+
+
+@kernel
+def half_gram(rows: SparseRows, weights: Array, half: Array) -> None:
+    """Add each pair of a row's entries once, on whichever side of the diagonal it falls."""
+    for i in range(len(weights)):
+        if weights[i] > 0:
+            for p in rows.entries(i):
+                factor, line = weights[i] * rows.data[p], half[rows.indices[p]]
+                for q in range(p, rows.indptr[i + 1]):
+                    line[rows.indices[q]] += factor * rows.data[q]
+                line[-1] += factor * rows.constant
+            half[-1, -1] += weights[i] * rows.constant**2
+
+
+@kernel
+def densify(rows: SparseRows, chosen: Array, panel: Array) -> None:
+    for line in range(len(chosen)):
+        for p in rows.entries(chosen[line]):
+            panel[line, rows.indices[p]] = rows.data[p]

@@ -1,0 +1,29 @@
+"""The way in: a user's array becomes a `Matrix` that kernels can trust."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from thalweg.matrix._dense import DenseMatrix
+from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._sparse import SparseMatrix
+from thalweg.matrix._threads import Threads
+
+_LARGEST_VALUE = 1e140  # Its square, summed over rows and multiplied by C, must stay finite.
+
+
+def as_matrix(X: Any, intercept: bool, threads: Threads) -> Matrix:
+    """View a dense or CSR matrix of floats. The pass that measures its rows also finds any NaN."""
+    storage = SparseMatrix if sparse.issparse(X) else DenseMatrix
+    with np.errstate(all="ignore"):
+        matrix = storage.wrap(X, intercept, threads)
+    if not matrix.squared_norms.max() <= _LARGEST_VALUE**2:
+        row = int(np.argmin(matrix.squared_norms <= _LARGEST_VALUE**2))
+        entries = sparse.coo_array(X[row : row + 1])
+        worst = np.argmax(np.abs(entries.data))  # A NaN counts as the largest.
+        value, place = entries.data[worst], f"row {row}, column {entries.coords[1][worst]}"
+        if np.isfinite(value):
+            raise ValueError(f"X holds {value:g} at {place}, too large to square: rescale it.")
+        raise ValueError(f"X holds {'NaN' if np.isnan(value) else 'infinity'} at {place}.")
+    return matrix

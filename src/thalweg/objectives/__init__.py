@@ -1,0 +1,1 @@
+"""Models as functions of a flat weight vector. Internal."""

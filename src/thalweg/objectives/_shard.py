@@ -1,0 +1,77 @@
+"""One block's share of a linear objective, and the work that is done where it lives.
+
+Every public method is a task for `Blocks`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.losses._loss import Loss
+from thalweg.matrix._matrix import Matrix, RowCurvature, by_row
+
+
+class Position(NamedTuple):
+    """A block's scores, and the loss's slopes there."""
+
+    scores: Array
+    slopes: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """Σ costs[i]·loss(X[i]·w, targets[i]), where a row's cost is C times its weight."""
+
+    X: Matrix
+    loss: Loss
+    targets: Any
+    costs: Array
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, X=self.X[rows], targets=self.targets[rows], costs=self.costs[rows])
+
+    def scores(self, w: Array) -> Array:
+        """Xw."""
+        return self.X.matvec(w)
+
+    def locate(self, w: Array) -> tuple[Position, float]:
+        """The position at w, and the loss there."""
+        return self.evaluate(self.scores(w))
+
+    def locate_constant(self, intercept: Array) -> tuple[Position, float]:
+        """The same for a model with nothing but an intercept, which need not read X."""
+        return self.evaluate(np.full((self.X.n_rows, *intercept.shape), intercept))
+
+    def relocate(self, position: Position) -> tuple[Position, float]:
+        """The same from scores that were computed for another loss."""
+        return self.evaluate(position.scores)
+
+    def advance(
+        self, position: Position, velocity: Array, step: float
+    ) -> tuple[Position, tuple[float, float]]:
+        """The position after a step, and the loss there with its derivative in the step."""
+        moved, value = self.evaluate(position.scores + step * velocity)
+        return moved, (value, float(np.sum(self.costs @ (moved.slopes * velocity))))
+
+    def evaluate(self, scores: Array) -> tuple[Position, float]:
+        """The position with these scores, and the loss there."""
+        values, slopes = self.loss.evaluate(scores, self.targets)
+        return Position(scores, slopes), float(np.sum(self.costs * values))
+
+    def pull_back(self, dual: Array) -> Array:
+        """Xᵀ(costs·dual), which is minus the weights that these dual variables imply."""
+        return self.X.rmatvec((by_row(dual) * self.costs[:, None]).reshape(dual.shape))
+
+    def gain(self, dual: Array) -> float:
+        """-Σ costs·loss*(dual): the rows' part of the dual objective."""
+        return -float(np.sum(self.costs * self.loss.conjugate(dual, self.targets)))
+
+    def curvature(self, position: Position) -> RowCurvature:
+        """D, such that the loss's Hessian is XᵀDX."""
+        return self.loss.curvature(position.scores, self.targets, self.costs)
+
+    def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
+        """XᵀDXv."""
+        return self.X.sandwich(curvature, v)

@@ -1,0 +1,61 @@
+"""The automatic choice, from the data's shape and norms and from the progress that it sees."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from thalweg.objectives._hessian import can_sample, factoring_passes
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._objective import Trait
+from thalweg.solvers._adaptive_newton import CG_PASSES, AdaptiveNewton
+from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
+from thalweg.solvers._dual_ascent import DCA
+from thalweg.solvers._solver import Iterate, Solver
+
+# The passes that dual ascent may spend on one more digit. Each is about what the method that
+# would take over needs for a digit.
+_AGAINST_NEWTON_CG = 20
+_AGAINST_CHEAP_LAGRANGIAN = 40
+_AGAINST_COSTLY_LAGRANGIAN = 200
+_WHEN_WIDE = 100  # With more features than rows, a large C slows only the primal methods.
+_HOPELESS_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not worth a try.
+
+
+@dataclass(frozen=True)
+class Auto(Solver):
+    """Start with dual ascent where it is likely to win, and hand over if it stalls.
+
+    Smooth losses finish with Newton's method, and hinge with the augmented Lagrangian.
+    """
+
+    name = "auto"
+
+    def iterate(self, start: Iterate) -> Iterator[Iterate]:
+        f = cast(LinearObjective, start.point.objective)
+        if start.method in (None, DCA.name) and (patience := _patience_with_dual_ascent(f)):
+            record, record_at = math.inf, f.passes
+            for start in DCA().signed(start):  # noqa: B020
+                yield start
+                if start.guess is not None and start.guess < record / 10:
+                    record, record_at = start.guess, f.passes
+                if f.passes - record_at > patience:
+                    break
+            if not start.point.value < f.null.value:
+                start = Iterate(f.null)
+        if Trait.SMOOTH in f.traits:
+            yield from AdaptiveNewton().iterate(start)
+        else:
+            yield from AugmentedLagrangian().signed(start)
+
+
+def _patience_with_dual_ascent(f: LinearObjective) -> int:
+    if DCA.lacks(f):
+        return 0
+    newton_is_cheap = factoring_passes(f) <= CG_PASSES or can_sample(f)
+    if Trait.SMOOTH in f.traits:
+        wide = f.shape[0] > f.profile.n_rows
+        return 0 if newton_is_cheap else _WHEN_WIDE if wide else _AGAINST_NEWTON_CG
+    if not newton_is_cheap:
+        return _AGAINST_COSTLY_LAGRANGIAN
+    return _AGAINST_CHEAP_LAGRANGIAN if f.profile.stiffness < _HOPELESS_STIFFNESS else 0

@@ -1,0 +1,90 @@
+"""What a run knows of the optimum: the best point above it, and the best bound below it."""
+
+from thalweg._types import EPSILON
+from thalweg.objectives._objective import Bound, Dual, Objective, Trait
+from thalweg.solvers._newton import decrement
+from thalweg.solvers._solver import Iterate
+
+_NOISE = 64 * EPSILON  # The relative error of a value, where no certificate supplies one.
+_ZERO = 1e-12  # Of f_null. An unpenalised fit that gets below this has interpolated the data.
+_PROGRESS = 0.01  # Of the gap, or of the tolerance.
+
+
+class Bracket:
+    """Without a penalty nothing can be proven, and the lower end is the latest estimate."""
+
+    def __init__(self, objective: Objective, tol: float) -> None:
+        self._traits, self._tol = objective.traits, tol
+        self.certified = Trait.PENALISED in objective.traits
+        self.point = objective.null
+        self.dual: Dual | None = None
+        self._null_value = self.point.value
+        self._bound = Bound(0.0, 0.0)  # No objective here is ever negative.
+        self._milestone = self.value, self.gap, 0.0
+
+    @property
+    def value(self) -> float:
+        return self.point.value
+
+    @property
+    def gap(self) -> float:
+        """A bound on f - f*, or an estimate."""
+        return max(self.value - self._bound.lower, 0.0) + self._bound.rounding
+
+    @property
+    def relative_gap(self) -> float:
+        return min(self.gap / self.value, 1.0) if self.value > 0 else 0.0
+
+    @property
+    def target(self) -> float:
+        """The gap to reach. Without the second term, a tiny C would certify an empty model."""
+        return self._tol * min(self.value, self._null_value - self.value)
+
+    @property
+    def expected_target(self) -> float:
+        """The same, or before any progress the largest that it can become."""
+        target = self.target if self.value < self._null_value else self._tol * self.value / 2
+        return max(target, self._bound.rounding)
+
+    @property
+    def at_floor(self) -> bool:
+        """Whether rounding errors make up most of the gap."""
+        return self.gap <= 2 * self._bound.rounding
+
+    def include(self, iterate: Iterate, last: bool) -> None:
+        """Keep the iterate's point and bound, each if it is the best so far."""
+        decrease = self.value - iterate.point.value
+        if not self.certified:
+            self._bound = self._estimate(iterate, decrease, last)
+        elif (bound := iterate.point.bound(iterate.dual)).proven >= self._bound.proven:
+            self._bound, self.dual = bound, iterate.dual
+        if decrease >= -self._bound.rounding:  # When values cannot tell, the later is better.
+            self.point = iterate.point
+
+    def refresh(self) -> None:
+        """Recompute the best value from X, since incremental scores drift."""
+        self.point = self.point.refreshed()
+
+    def has_narrowed(self) -> bool:
+        """Whether either end has moved appreciably since this was last so."""
+        value, gap, lower = self._milestone
+        narrowed = (
+            value - self.value > max(_PROGRESS * self._tol * value, self._bound.rounding)
+            or gap - self.gap > _PROGRESS * gap
+            or self._bound.lower > 2 * lower
+        )
+        if narrowed:
+            self._milestone = self.value, min(self.gap, gap), max(self._bound.lower, lower)
+        return narrowed
+
+    def _estimate(self, iterate: Iterate, decrease: float, last: bool) -> Bound:
+        value, negligible = iterate.point.value, self.expected_target
+        if value <= _ZERO * self._null_value:
+            return Bound(_ZERO * self._null_value, 0.0)
+        if Trait.SMOOTH not in self._traits:
+            excess = value if iterate.guess is None else iterate.guess
+        elif last or decrease <= negligible:  # Only then is it worth a solve with the Hessian.
+            excess = decrement(iterate.point, negligible)
+        else:
+            excess = decrease
+        return Bound(max(value - excess, 0.0), _NOISE * value)

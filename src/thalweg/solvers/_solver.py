@@ -1,0 +1,45 @@
+"""What a solver is: frozen settings, a list of needs, and a stream of iterates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from thalweg.objectives._objective import Dual, Objective, Point, Trait
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    """Where a solver stands. Any solver can start from it, and its own solver resumes from it."""
+
+    point: Point
+    dual: Dual | None = None
+    """Dual variables, if the method has better ones than the slopes at the point."""
+    guess: float | None = None
+    """A rough f - f*, from a method for which a proof would cost as much as an iteration."""
+    state: Any = None
+    """Whatever else the method remembers. A solver ignores another's."""
+    seed: int = 0
+    """Where the stream of random numbers stands."""
+    method: str | None = None
+    """Who made this iterate, when a solver delegates."""
+
+
+class Solver(ABC):
+    """An optimisation method. It never decides when to stop: the driver does."""
+
+    name: ClassVar[str]
+    needs: ClassVar[frozenset[Trait]] = frozenset()
+
+    @abstractmethod
+    def iterate(self, start: Iterate) -> Iterator[Iterate]:
+        """Yield an iterate after each iteration, for as long as any progress is possible."""
+
+    def signed(self, start: Iterate) -> Iterator[Iterate]:
+        """The same iterates, marked with this method's name, for a solver that delegates."""
+        return (replace(iterate, method=self.name) for iterate in self.iterate(start))
+
+    @classmethod
+    def lacks(cls, objective: Objective) -> list[Trait]:
+        """What the method needs and this objective does not offer."""
+        return [trait for trait in Trait if trait in cls.needs and trait not in objective.traits]

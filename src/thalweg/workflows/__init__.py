@@ -1,0 +1,1 @@
+"""What is done with estimators. Internal: `thalweg.save` and `load` are the public names."""

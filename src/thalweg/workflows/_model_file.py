@@ -1,0 +1,147 @@
+"""Saved models: safetensors arrays and a JSON header, so loading runs no code.
+
+docs/formats.md specifies the file. Every later release must open what this one writes.
+"""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from sklearn.utils.validation import check_is_fitted
+
+import thalweg
+from thalweg._types import Array
+from thalweg.estimators._linear_classifier import LinearClassifier
+from thalweg.estimators._settings import CATALOGUES
+from thalweg.solvers import Progress, Report
+from thalweg.workflows._atomic import replacing
+
+FORMAT_VERSION = 1
+_HEADER_KEY = "thalweg"
+_ESTIMATORS = {kind.__name__: kind for kind in (LinearClassifier,)}
+_LABEL_ATTRIBUTES = ("classes_", "feature_names_in_")
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model. An earlier file at `path` is replaced whole or not at all.
+
+    A callback and a `RandomState` object are not saved, and load as None.
+    """
+    if type(model) not in _ESTIMATORS.values():
+        raise TypeError(f"Only thalweg's own estimators can be saved, not {type(model).__name__}.")
+    check_is_fitted(model)
+    fitted = {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
+    arrays = {
+        name: np.ascontiguousarray(value)
+        for name, value in fitted.items()
+        if isinstance(value, np.ndarray) and name not in _LABEL_ATTRIBUTES
+    }
+    header = {
+        "format": FORMAT_VERSION,
+        "written_by": thalweg.__version__,
+        "estimator": type(model).__name__,
+        "settings": {name: _pack_setting(name, v) for name, v in model.get_params(False).items()},
+        "fitted": {name: _pack_fitted(name, v) for name, v in fitted.items() if name not in arrays},
+    }
+    content = safetensors.numpy.save(arrays, {_HEADER_KEY: json.dumps(header, default=_plain)})
+    with replacing(path) as file:
+        file.write(content)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that `save` wrote, in this release or an earlier one."""
+    open(path, "rb").close()  # safetensors' own errors for a missing file do not name the cause.
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})[_HEADER_KEY])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["format"] <= FORMAT_VERSION:
+            return _rebuild(header, arrays)
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is not a thalweg model, or is cut short.") from error
+    except KeyError as error:
+        raise ValueError(f"{path} is not a model that this release knows: {error}.") from error
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"{path} is a damaged model: {str(error).rstrip('.')}.") from error
+    raise ValueError(
+        f"{path} has format {header['format']}, but thalweg {thalweg.__version__} reads "
+        f"up to format {FORMAT_VERSION}: upgrade thalweg."
+    )
+
+
+def _rebuild(header: Any, arrays: Mapping[str, Array]) -> Any:
+    settings = {name: _unpack_setting(name, value) for name, value in header["settings"].items()}
+    model = _ESTIMATORS[header["estimator"]](**settings)
+    fitted = {name: _unpack_fitted(name, value) for name, value in header["fitted"].items()}
+    for name, value in {**fitted, **arrays}.items():
+        if not _is_fitted_name(name):
+            raise ValueError(f"{name!r} is not a fitted attribute")
+        setattr(model, name, value)
+    model._check_loaded()
+    return model
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _pack_setting(name: str, value: Any) -> Any:
+    if name == "callback" or isinstance(value, np.random.RandomState):
+        return None
+    if name in CATALOGUES and type(value) in CATALOGUES[name].values():
+        return {"name": value.name, "settings": dataclasses.asdict(value)}
+    if isinstance(value, Mapping):  # JSON would turn the keys into text.
+        return {
+            "keys": [_pack_labels(np.array([key])) for key in value],
+            "values": [*value.values()],
+        }
+    return value
+
+
+def _unpack_setting(name: str, value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if name in CATALOGUES:
+        return CATALOGUES[name][value["name"]](**value["settings"])
+    keys = (_unpack_labels(key) for key in value["keys"])
+    labels = (key[0] if key.dtype.kind in "mM" else key.item() for key in keys)
+    return dict(zip(labels, value["values"], strict=True))
+
+
+def _pack_fitted(name: str, value: Any) -> Any:
+    if name == "report_":
+        return vars(value)
+    return _pack_labels(value) if name in _LABEL_ATTRIBUTES else value
+
+
+def _unpack_fitted(name: str, value: Any) -> Any:
+    if name == "report_":
+        return Report(**value | {"trace": tuple(Progress(*entry) for entry in value["trace"])})
+    return _unpack_labels(value) if name in _LABEL_ATTRIBUTES else value
+
+
+def _pack_labels(labels: Array) -> dict[str, Any]:
+    kind = labels.dtype.kind
+    if kind == "S":
+        labels = np.char.decode(labels, "latin-1")
+    values = labels.astype(np.int64) if kind in "mM" else labels
+    return {"dtype": kind if kind in "SUT" else labels.dtype.name, "values": values.tolist()}
+
+
+def _unpack_labels(packed: Any) -> Array:
+    dtype, values = np.dtype(packed["dtype"]), packed["values"]
+    if dtype.kind in "SUV" and dtype.itemsize > 0:  # A stated width could claim any memory.
+        raise ValueError(f"{packed['dtype']!r} is not a type of label")
+    return np.array([v.encode("latin-1") for v in values] if dtype.kind == "S" else values, dtype)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(
+        f"A model file holds only numbers, text and thalweg's own objects, so not {value!r}."
+    )
