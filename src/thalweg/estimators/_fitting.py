@@ -67,7 +67,8 @@ def fit_all(
 
 def _objective(plan: Plan, problem: Problem, threads: Threads) -> LinearObjective:
     whole = Shard(plan.X, plan.loss, problem.targets(), plan.costs)
-    blocks = LocalBlocks(plan.X.edges(threads.count), threads)
+    n_scores = int(whole.targets.max()) + 1 if plan.loss.shift_invariant else 1
+    blocks = LocalBlocks(plan.X.edges(threads.count), threads, n_scores)
     return LinearObjective.in_memory(whole, plan.penalty, blocks)
 
 

@@ -117,7 +117,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         multiclass = self._choose_multiclass(loss, len(targets.classes))
         loss = Softmax() if multiclass == "joint" else loss
         costs = settings.row_costs(self.C, targets.weights)
-        dual_key = (loss, targets.codes.shape, zlib.crc32(targets.codes.data))
+        dual_key = (loss, len(y), zlib.crc32(targets.codes.data)) if self.warm_start else None
         problems = self._problems(targets, multiclass, X.shape[1], dual_key)
 
         with serial_blas(), Threads(self.n_jobs) as threads:

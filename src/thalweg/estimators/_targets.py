@@ -59,7 +59,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> Array:
 
 def _distinct(y: Array) -> tuple[Array, Array]:
     try:
-        classes = np.unique(y)
+        classes = _unique(y)
     except TypeError as error:
         raise ValueError(f"y mixes labels that cannot be ordered: {error}.") from None
     if classes.dtype.kind == "f" and (fractional := classes[classes != np.round(classes)]).size:
@@ -67,9 +67,17 @@ def _distinct(y: Array) -> tuple[Array, Array]:
             f"Unknown label type: y holds continuous values such as {fractional[0]:g}, "
             "but class labels must be whole numbers or text."
         )
-    if len(classes) == 2:  # The usual case, and ten times as fast as a search.
+    if len(classes) == 2:
         return classes, (y == classes[1:]).astype(np.intp)
     return classes, np.searchsorted(classes, y)
+
+
+def _unique(y: Array) -> Array:
+    if y.dtype.kind in "biuf":  # Two classes can be found without sorting or hashing.
+        low, high = y.min(), y.max()
+        if np.all((y == low) | (y == high)):
+            return np.unique([low, high])
+    return np.unique(y)
 
 
 def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:

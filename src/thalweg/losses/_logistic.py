@@ -58,11 +58,9 @@ class Logistic(Loss):
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         margins = targets * scores
-        wrong = np.minimum(margins, 0)
-        small = np.exp(2 * wrong - margins)  # exp(-|m|), which cannot overflow.
-        # sigmoid(-m). NumPy's exp is vectorised, and beats choosing a numerator row by row.
-        chance = np.exp(wrong - margins) / (1 + small)
-        return np.log1p(small) - wrong, -targets * chance
+        small = np.exp(-np.abs(margins))  # Cannot overflow.
+        chance = np.maximum(small, margins < 0) / (1 + small)  # sigmoid(-m), without a branch.
+        return np.log1p(small) - np.minimum(margins, 0), -targets * chance
 
     def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
         small = np.exp(-np.abs(scores))

@@ -6,6 +6,7 @@ executor decides where the blocks live; objectives and batch solvers cannot tell
 """
 
 import functools
+import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -19,6 +20,11 @@ from thalweg.matrix._threads import Threads
 
 Share = TypeVar("Share")
 Sum = TypeVar("Sum")
+Task = TypeVar("Task", bound=Callable[..., Any])
+
+_ROW_READERS: set[Callable[..., Any]] = set()
+# With fewer scores a block, NumPy's calls are so short that threads just pass the GIL around.
+_LEAST_THREADED_SCORES = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +32,12 @@ class Kept(Generic[Share]):
     """One value for each block. Only the executor that made it can read `shares`."""
 
     shares: Sequence[Any]
+
+
+def reads_rows(task: Task) -> Task:
+    """Mark a task that reads X, and is therefore always worth a thread."""
+    _ROW_READERS.add(task)
+    return task
 
 
 class Blocks(ABC):
@@ -54,19 +66,20 @@ class Blocks(ABC):
 
     def map(self, task: Callable[..., Share], *arguments: Any) -> Kept[Share]:
         """Keep each block's result."""
-        return self.run(_only_keep, task, *arguments)[0]
+        return self.run(_Only(task, keep=True), *arguments)[0]
 
     def sum(self, task: Callable[..., Sum], *arguments: Any) -> Sum:
         """Add up the blocks' results: numbers, arrays, or tuples of those."""
-        return cast(Sum, self.run(_only_sum, task, *arguments)[1])
+        return cast(Sum, self.run(_Only(task, keep=False), *arguments)[1])
 
 
 class LocalBlocks(Blocks):
     """Blocks in this process's memory, one for each thread."""
 
-    def __init__(self, edges: Sequence[int], threads: Threads) -> None:
+    def __init__(self, edges: Sequence[int], threads: Threads, n_scores: int = 1) -> None:
         super().__init__(edges)
         self._threads = threads
+        self._long = edges[-1] * n_scores >= _LEAST_THREADED_SCORES * len(self.ranges)
 
     def run(
         self, task: Callable[..., tuple[Share, Sum]], *arguments: Any
@@ -74,7 +87,8 @@ class LocalBlocks(Blocks):
         def run_block(block: int) -> tuple[Share, Sum]:
             return task(*(a.shares[block] if isinstance(a, Kept) else a for a in arguments))
 
-        shares, sums = zip(*self._threads.map(run_block, range(len(self.ranges))), strict=True)
+        each = self._threads.map if self._long or inspect.unwrap(task) in _ROW_READERS else map
+        shares, sums = zip(*each(run_block, range(len(self.ranges))), strict=True)
         return Kept(shares), functools.reduce(add, sums)
 
     def scatter(self, whole: Any) -> Kept[Any]:
@@ -91,9 +105,13 @@ def add(left: Any, right: Any) -> Any:
     return left + right
 
 
-def _only_keep(task: Callable[..., Share], *arguments: Any) -> tuple[Share, int]:
-    return task(*arguments), 0
+@dataclass(frozen=True)
+class _Only:
+    """A task with one result, as one with two."""
 
+    __wrapped__: Callable[..., Any]
+    keep: bool
 
-def _only_sum(task: Callable[..., Sum], *arguments: Any) -> tuple[None, Sum]:
-    return None, task(*arguments)
+    def __call__(self, *arguments: Any) -> tuple[Any, Any]:
+        result = self.__wrapped__(*arguments)
+        return (result, 0) if self.keep else (None, result)

@@ -11,7 +11,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.matrix._compile import compiled_methods, kernel, prefetch
 
-_ONE = np.uint64(1)
+_ONE, _TWO = np.uint64(1), np.uint64(2)
 _LINE = np.uint64(8)  # float64 values in a cache line.
 _CACHED_WEIGHTS = 2**18  # More do not fit in L2, and prefetching them makes a pass twice as fast.
 
@@ -30,10 +30,16 @@ class SparseRows(NamedTuple):
 
     def dot(self, i: int, w: Array, out: Array) -> None:
         if w.ndim == 1:
-            total = self.constant * w[-1]
-            for p in self.entries(i):
-                total += self.data[p] * w[self.indices[p]]
-            out[0] = total
+            # Two scalar sums: on short rows they beat the gathers that one would compile to.
+            p, end = self.indptr[i], self.indptr[i + 1]
+            even, odd = self.constant * w[-1], 0.0
+            while p + _ONE < end:
+                even += self.data[p] * w[self.indices[p]]
+                odd += self.data[p + _ONE] * w[self.indices[p + _ONE]]
+                p += _TWO
+            if p < end:
+                even += self.data[p] * w[self.indices[p]]
+            out[0] = even + odd
         else:
             for k in range(len(out)):
                 out[k] = self.constant * w[-1, k]
@@ -150,13 +156,22 @@ def column_squares(rows: SparseRows, weights: Array, total: Array) -> None:
 @kernel
 def half_gram(rows: SparseRows, weights: Array, half: Array) -> None:
     """Add each pair of a row's entries once, on whichever side of the diagonal it falls."""
+    data, indices = rows.data, rows.indices
     for i in range(len(weights)):
         if weights[i] > 0:
-            for p in rows.entries(i):
-                factor, line = weights[i] * rows.data[p], half[rows.indices[p]]
-                for q in range(p, rows.indptr[i + 1]):
-                    line[rows.indices[q]] += factor * rows.data[q]
-                line[-1] += factor * rows.constant
+            p, end = rows.indptr[i], rows.indptr[i + 1]
+            while p < end:  # Two entries at a time, which halves the short inner loops.
+                second = min(p + _ONE, end - _ONE)
+                a, line_a = weights[i] * data[p], half[indices[p]]
+                b, line_b = weights[i] * data[second] * (second > p), half[indices[second]]
+                line_a[indices[p]] += a * data[p]
+                for q in range(p + _ONE, end):
+                    value, j = data[q], indices[q]
+                    line_a[j] += a * value
+                    line_b[j] += b * value
+                line_a[-1] += a * rows.constant
+                line_b[-1] += b * rows.constant
+                p += _TWO
             half[-1, -1] += weights[i] * rows.constant**2
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thalweg._types import Array, Operator
-from thalweg.matrix._blocks import Kept
+from thalweg.matrix._blocks import Kept, reads_rows
 from thalweg.matrix._cholesky import inverse
 from thalweg.matrix._matrix import BLAS_FLOP_COST, RowCurvature, by_row
 from thalweg.objectives._objective import MOST_FACTORED
@@ -132,10 +132,12 @@ def _cholesky_cost(size: int) -> float:
 # The tasks below run on each block.
 
 
+@reads_rows
 def _gram(shard: Shard, curvature: RowCurvature, k: int, m: int) -> Array:
     return shard.X.gram(np.abs(curvature.entries(k, m)))
 
 
+@reads_rows
 def _column_squares(shard: Shard, curvature: RowCurvature) -> Array:
     return shard.X.column_squares(curvature.uncoupled())
 
@@ -144,6 +146,7 @@ def _total_importance(shard: Shard, curvature: RowCurvature) -> Array:
     return np.asarray(by_row(curvature.uncoupled()).sum(axis=0))
 
 
+@reads_rows
 def _sampled_gram(shard: Shard, curvature: RowCurvature, k: int, rate: float) -> Array:
     """An unbiased estimate from rows taken at even steps of their cumulative curvature."""
     weights = curvature.entries(k, k)

@@ -11,7 +11,7 @@ from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
 from thalweg.losses._loss import Loss
 from thalweg.losses._piecewise import Piecewise
-from thalweg.matrix._blocks import Blocks, Kept, add
+from thalweg.matrix._blocks import Blocks, Kept, add, reads_rows
 from thalweg.matrix._matrix import RowCurvature
 from thalweg.objectives import _certificate, _hessian
 from thalweg.objectives._objective import MOST_FACTORED, Bound, Dual, Ray, Trait, Trial
@@ -231,5 +231,6 @@ def _slopes(position: Position) -> Array:
     return position.slopes
 
 
+@reads_rows
 def _column_squares(shard: Shard) -> Array:
     return shard.X.column_squares(shard.costs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.losses._loss import Loss
+from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._matrix import Matrix, RowCurvature, by_row
 
 
@@ -32,10 +33,12 @@ class Shard:
     def __getitem__(self, rows: slice) -> Self:
         return replace(self, X=self.X[rows], targets=self.targets[rows], costs=self.costs[rows])
 
+    @reads_rows
     def scores(self, w: Array) -> Array:
         """Xw."""
         return self.X.matvec(w)
 
+    @reads_rows
     def locate(self, w: Array) -> tuple[Position, float]:
         """The position at w, and the loss there."""
         return self.evaluate(self.scores(w))
@@ -60,6 +63,7 @@ class Shard:
         values, slopes = self.loss.evaluate(scores, self.targets)
         return Position(scores, slopes), float(np.sum(self.costs * values))
 
+    @reads_rows
     def pull_back(self, dual: Array) -> Array:
         """Xᵀ(costs·dual), which is minus the weights that these dual variables imply."""
         return self.X.rmatvec((by_row(dual) * self.costs[:, None]).reshape(dual.shape))
@@ -72,6 +76,7 @@ class Shard:
         """D, such that the loss's Hessian is XᵀDX."""
         return self.loss.curvature(position.scores, self.targets, self.costs)
 
+    @reads_rows
     def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
         """XᵀDXv."""
         return self.X.sandwich(curvature, v)

@@ -9,7 +9,7 @@ from thalweg.objectives._objective import Point, Trial
 _MOST_TRIALS = 60
 _NOISE = 64 * EPSILON  # Relative changes of value below this say nothing.
 _MARGIN = 0.02  # A new trial keeps this share of the bracket from either end.
-_GROWTH = 4.0
+_LEAST_GROWTH, _MOST_GROWTH = 1.1, 10.0
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,25 @@ class StrongWolfe:
         if not -math.inf < origin.slope < 0:
             return None
         ray, noise = point.along(direction), _NOISE * abs(origin.value)
-        low, high, step = origin, None, 1.0
+        before, low, high, step = origin, origin, None, 1.0
         for _ in range(_MOST_TRIALS):
             trial = ray(step)
             enough = trial.value <= origin.value + self.decrease * step * origin.slope + noise
             if enough and abs(trial.slope) <= -self.curvature * origin.slope:
                 return trial.point()
             if enough and trial.slope < 0:
-                low = trial
+                before, low = low, trial
             else:
                 high = trial
-            step = _GROWTH * step if high is None else _interpolate(low, high, noise)
+            step = _extrapolate(before, low) if high is None else _interpolate(low, high, noise)
         return low.point() if low.value < origin.value else None
+
+
+def _extrapolate(before: Trial, low: Trial) -> float:
+    """Where the slope would vanish if it went on changing as it has."""
+    rise = (low.slope - before.slope) / (low.step - before.step)
+    root = low.step - low.slope / rise if rise > 0 else math.inf
+    return min(max(root, _LEAST_GROWTH * low.step), _MOST_GROWTH * low.step)
 
 
 def _interpolate(low: Trial, high: Trial, noise: float) -> float:
