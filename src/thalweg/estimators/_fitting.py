@@ -15,6 +15,7 @@ from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._objective import Trait
 from thalweg.objectives._shard import Shard
 from thalweg.penalties import Penalty
 from thalweg.solvers import Report, Solver
@@ -89,6 +90,9 @@ def _fit(
     best, report = solve(plan.solver, replace(start, seed=plan.seed), control)
     weights = best.point.w.reshape(objective.shape).copy()
     weights[-1] = plan.X.constant * (weights[-1] - plan.X.centre @ weights[:-1])
+    if plan.loss.shift_invariant:  # What no penalty pins down is made to add up to 0.
+        free = weights[-1:] if Trait.PENALISED in objective.traits else weights
+        free -= free.mean(axis=1, keepdims=True)
     if plan.keep_duals and best.dual is not None:
         return Solution(weights, objective.blocks.gather(best.dual)), report
     return Solution(weights), report

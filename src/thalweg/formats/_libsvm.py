@@ -100,8 +100,11 @@ def _name(source: Any) -> str:
 def _chunks(source: Any) -> Iterator[bytes]:
     """Whole lines, ending in LF."""
     with contextlib.ExitStack() as stack:
-        file = xopen(source, "rb", threads=0)
-        if file is not source:
+        raw = source
+        if isinstance(source, str | os.PathLike) and source != "-":
+            raw = stack.enter_context(open(source, "rb"))  # xopen would leave a named pipe open.
+        file = xopen(raw, "rb", threads=0)
+        if file is not raw:
             stack.enter_context(file)
         try:
             text = file.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)

@@ -70,8 +70,11 @@ def decrement(point: Point, negligible: float) -> float:
     The solve ends once its residual could not matter beside `negligible`. Going on would chase
     rounding errors into the null space of a singular Hessian.
     """
-    estimate = 0.0
-    solutions = conjugate_gradient(point.hvp, -point.gradient, point.preconditioner())
+    precondition = point.preconditioner()
+    estimate = float(point.gradient @ precondition(point.gradient)) / 2
+    if estimate <= _SOLVED * negligible:
+        return estimate
+    solutions = conjugate_gradient(point.hvp, -point.gradient, precondition)
     for _, estimate, residual in itertools.islice(solutions, _MOST_PRODUCTS):
         if residual <= _SOLVED * max(estimate, negligible):
             break

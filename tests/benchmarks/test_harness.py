@@ -1,0 +1,43 @@
+"""The benchmark's own arithmetic. Nothing here asserts a time."""
+
+import math
+
+import pytest
+
+import thalweg as tw
+from benchmarks import race, report
+from benchmarks.rows import Row
+from tests.support import make
+
+
+@pytest.mark.parametrize("kind", ["logistic", "hinge", "squared_hinge", "multinomial"])
+def test_the_harness_measures_the_objective_that_is_solved(kind):
+    X, y = make(kind)
+    joint = kind == "multinomial"
+    row = Row("logistic" if joint else kind, "made", 2.0, math.nan, cap=1, multinomial=joint)
+    model = tw.LinearClassifier(row.loss, C=row.C).fit(X, y)
+    measured = row.objective(X, y, model.coef_, model.intercept_)
+    assert measured == pytest.approx(model.report_.objective, rel=1e-12)
+
+
+class Scripted(race.Runner):
+    """Reaches exactly the accuracy that it is asked for, a digit a second."""
+
+    def fit(self, tol, cap):
+        self.fits.setdefault(tol, []).append((3 - math.log10(tol), 0.7 * tol))
+        return 0.7 * tol
+
+
+def test_the_sweep_finds_the_loosest_tolerance_that_arrives():
+    runner = Scripted(None, None, None)
+    race._sweep(runner, lambda _: math.inf)
+    for accuracy in race.ACCURACIES:
+        assert 0.8 * accuracy <= 0.7 * runner.best(accuracy)[1] <= accuracy
+
+
+def test_a_peer_that_never_arrives_counts_at_the_cap():
+    times = {"thalweg": (1.0, 0.0), "thalweg, intercept": (1.5, 0.0), "peer": (2.0, 1e-4)}
+    runners = {name: race.Runner(None, None, None, {0.1: [fit]}) for name, fit in times.items()}
+    table = report.speed_table({Row("hinge", "made", 1, 1.0, cap=8): runners})
+    assert "| peer | 2 | 1 | **2.0×** | 1.50× |" in table
+    assert "Geometric mean: **4.0×**" in table

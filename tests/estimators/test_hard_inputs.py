@@ -1,0 +1,134 @@
+"""Inputs on which other libraries have gone wrong."""
+
+import signal
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.exceptions import ConvergenceWarning
+
+import thalweg as tw
+from tests.support import APPLIES, BY_MARGIN, csr, make
+
+every_solver = pytest.mark.parametrize(
+    ("solver", "loss"),
+    [(solver, "logistic" if "logistic" in APPLIES[solver] else "hinge") for solver in APPLIES],
+)
+both_storages = pytest.mark.parametrize("store", [np.asarray, csr])
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton", "newton-cg", "lbfgs"])
+def test_the_raw_breast_cancer_table(solver):
+    model = tw.LinearClassifier(solver=solver).fit(*load_breast_cancer(return_X_y=True))
+    assert model.report_.objective == pytest.approx(53.795, rel=1e-4)
+
+
+@both_storages
+@pytest.mark.parametrize("loss", BY_MARGIN)
+def test_raw_columns_converge_at_the_defaults(store, loss):
+    X, y = make(n=1000, density=1)
+    extreme = X * [1e-8, 1, 1e8, 1e4, 1e7] + [0, 1e6, 0, 0, 1.7e9]
+    wide = np.exp(7 + make(n=30, d=2000, density=1)[0])
+    for columns, labels in [(extreme, y), (wide, y[:30]), load_wine(return_X_y=True)]:
+        assert tw.LinearClassifier(loss).fit(store(columns), labels).report_.gap <= 1e-4
+
+
+@every_solver
+@both_storages
+def test_shifting_a_column_moves_only_the_intercept(solver, loss, store):
+    X, y = make(n=200, density=1)
+    shift = 1e6 * np.eye(5)[1]
+    plain, shifted = (
+        tw.LinearClassifier(loss, solver=solver, tol=1e-9).fit(store(X + s), y) for s in (0, shift)
+    )
+    assert shifted.report_.objective == pytest.approx(plain.report_.objective, rel=1e-8)
+    assert_allclose(shifted.coef_, plain.coef_, atol=1e-3)
+    assert_allclose(shifted.decision_function(X + shift), plain.decision_function(X), atol=3e-3)
+
+
+@every_solver
+def test_a_tiny_c_leaves_the_intercept_free(solver, loss):
+    X, y = make(n=200)[0], np.arange(200) % 10 > 0
+    model = tw.LinearClassifier(loss, C=1e-6, solver=solver).fit(X, y)
+    assert model.intercept_[0] == pytest.approx(np.log(9) if loss == "logistic" else 1, abs=1e-3)
+
+
+@every_solver
+def test_weights_equal_repeated_rows(solver, loss):
+    X, y = make()
+    weights = np.random.default_rng(0).integers(1, 4, 60)
+    weights[7] = 500
+    model = tw.LinearClassifier(loss, solver=solver, tol=1e-7)
+    repeated = model.fit(X.repeat(weights, axis=0), y.repeat(weights)).report_.objective
+    assert model.fit(X, y, weights).report_.objective == pytest.approx(repeated, rel=2e-7)
+
+
+@every_solver
+def test_rows_of_weight_zero_are_absent_even_with_a_class_of_their_own(solver, loss):
+    X, y = make()
+    more = np.vstack([X, 1e6 * X[:9]]), np.r_[y, -y[:8], 5], np.r_[np.ones(60), np.zeros(9)]
+    model = tw.LinearClassifier(loss, solver=solver, tol=1e-10)
+    expected = model.fit(X, y).coef_
+    assert_allclose(model.fit(*more).coef_, expected, atol=1e-4)
+    assert model.classes_.tolist() == [-1, 1]
+
+
+@every_solver
+@pytest.mark.parametrize("value", [1e100, -1e100, 1e-200, 0.0])
+def test_absurd_magnitudes_end_with_a_finite_model(solver, loss, value):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model = tw.LinearClassifier(loss, solver=solver).fit([[0.0], [value]], [0, 1])
+    assert np.isfinite([*model.coef_[0], *model.intercept_, model.report_.gap]).all()
+    assert model.report_.converged == (model.report_.gap <= 1e-4)
+
+
+def test_separable_classes_without_a_penalty():
+    X, y = [[0.0], [1], [2], [3]], [0, 0, 1, 1]
+    with pytest.warns(ConvergenceWarning, match="separable.*no optimum exists"):
+        model = tw.LinearClassifier(penalty=None).fit(X, y)
+    assert (model.report_.reason, model.predict(X).tolist()) == ("separable", y)
+    for loss in ("hinge", "squared_hinge"):
+        assert tw.LinearClassifier(loss, penalty=None).fit(X, y).report_.objective < 1e-10
+
+
+def test_fits_in_threads_give_the_same_bits_as_in_turn():
+    X, y = make(n=2000, d=20)
+
+    def fit(seed):
+        return tw.LinearClassifier("hinge", solver="dca", random_state=seed).fit(csr(X), y).coef_
+
+    with ThreadPoolExecutor(4) as pool:
+        for coef in pool.map(fit, [7] * 4):
+            assert_array_equal(coef, fit(7))
+    assert not np.array_equal(fit(7), fit(8))
+
+
+@pytest.fixture
+def ctrl_c_is_heard():
+    """A process that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_is_heard")
+@pytest.mark.parametrize("multiclass", ["joint", "ovr"])
+def test_ctrl_c_ends_a_fit_in_every_thread(multiclass):
+    X, y = make("multinomial", n=20_000)
+    seen = []
+
+    def interrupt_once(progress):
+        seen.append(progress.iteration)
+        if len(seen) == 3:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    model = tw.LinearClassifier(solver="sdca", multiclass=multiclass, callback=interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(1e3 * X, y)
+    assert max(seen) < 50
+    assert tw.LinearClassifier().fit(X, y).report_.converged

@@ -1,0 +1,97 @@
+"""The reported gap is never below the true one."""
+
+import warnings
+from decimal import Decimal, localcontext
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.exceptions import ConvergenceWarning
+
+import thalweg as tw
+from tests.support import LOSSES, PAIRS, csr, make, objective, oracle, run
+
+
+@st.composite
+def problems(draw, loss):
+    """Columns of any scale, offset columns, uneven and zero weights, and extreme C."""
+    n, d = draw(st.integers(4, 40)), draw(st.integers(1, 6))
+    seed, intercept = draw(st.integers(0, 10**6)), draw(st.booleans())
+    X, y = make(loss, n, d, seed)
+    X *= 10.0 ** np.array(draw(st.lists(st.integers(-6, 6), min_size=d, max_size=d)))
+    X[:, 0] += draw(st.sampled_from([0, 0, 3, 1e4]))
+    weights = np.random.default_rng(seed).choice(draw(WEIGHTS), n)
+    weights[:3] = 1  # Every class keeps a row.
+    return X, y, weights, 10.0 ** draw(st.integers(-6, 4)), intercept
+
+
+WEIGHTS = st.sampled_from([[1.0], [0.0, 1.0, 2.0], [1e-3, 1.0, 500.0]])
+
+
+def precise_objective(loss, X, y, costs, model):
+    """f at the model's weights, to 60 digits."""
+
+    def row_loss(scores, target):
+        if loss == "multinomial":
+            top = max(scores)
+            return top - scores[target] + sum((z - top).exp() for z in scores).ln()
+        m = int(target) * scores[0]
+        if loss == "logistic":
+            return max(-m, 0) + (1 + (-abs(m)).exp()).ln()
+        if loss == "modified_huber" and m < -1:
+            return -4 * m
+        short = 1 - m if loss == "squared" else max(1 - m, 0)
+        return short if loss == "hinge" else short**2
+
+    with localcontext(prec=60):
+        exact = np.vectorize(Decimal, otypes=[object])
+        coef = exact(model.coef_)
+        scores = exact(X) @ coef.T + exact(model.intercept_)
+        return np.sum(coef**2) / 2 + sum(exact(costs) * list(map(row_loss, scores, y)))
+
+
+@pytest.mark.parametrize(("solver", "loss"), PAIRS)
+@settings(max_examples=25)
+@given(st.data(), st.sampled_from([1, 2, 3, 5, 10, 30, 100]), st.booleans())
+def test_no_other_model_undercuts_the_reported_bound(solver, loss, data, max_iter, is_sparse):
+    X, y, weights, C, intercept = data.draw(problems(loss))
+    name = "logistic" if loss == "multinomial" else loss
+    common = {"C": C, "fit_intercept": intercept, "tol": 1e-15}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model = tw.LinearClassifier(name, solver=solver, max_iter=max_iter, **common)
+        model.fit(csr(X) if is_sparse else X, y, weights)
+        best = tw.LinearClassifier(name, max_iter=200, **common).fit(X, y, weights)
+    ours, least = (precise_objective(loss, X, y, C * weights, fit) for fit in (model, best))
+    assert model.report_.certified
+    assert model.report_.objective == pytest.approx(float(ours), rel=1e-6)
+    assert model.report_.gap >= float((ours - least) / ours)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_any_point_and_any_dual_stay_below_an_outside_optimum(loss, intercept):
+    X, y = make(loss, n=30)
+    f = objective(loss, X + 1, y, 2.0, intercept)
+    optimum, rng = oracle(loss, X + 1, y, 2.0, intercept), np.random.default_rng(0)
+    best, _ = run(tw.solvers.Auto(), f, tol=1e-10)
+    bounds = []
+    for size in np.geomspace(1e-6, 10, 60):
+        point, other = (f.at(best.point.w + size * rng.normal(size=f.size)) for _ in range(2))
+        bounds += [point.bound(dual).proven for dual in (None, other.slopes, best.dual)]
+    assert optimum * (1 - 1e-8) <= max(bounds) <= optimum
+
+
+def test_a_wrong_intercept_is_not_certified_by_a_small_gradient_in_the_weights():
+    X, y = 1e-9 * make()[0], make()[1]
+    f = objective("logistic", X, y)
+    w = f.null.w + np.r_[np.zeros(5), 1.0]
+    assert f.at(w).bound().proven <= f.null.value < f.at(w).value - 1
+
+
+def test_a_far_off_class_does_not_block_the_multinomial_certificate():
+    X, y = make("multinomial", n=300)
+    X[y == 2] += 1e4
+    for solver in ("newton", "lbfgs"):
+        assert tw.LinearClassifier(solver=solver, tol=1e-8).fit(X, y).report_.gap <= 1e-8

@@ -1,0 +1,175 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import thalweg as tw
+from tests.support import APPLIES, LOSSES, PAIRS, csr, make, objective, oracle, run
+from thalweg.penalties._penalty import NoPenalty
+from thalweg.solvers import LBFGS, _dual_ascent, _dual_kernels
+from thalweg.solvers._catalogue import SOLVERS, check_applies
+from thalweg.solvers._conjugate_gradient import conjugate_gradient
+from thalweg.solvers._line_search import StrongWolfe
+from thalweg.solvers._solver import Iterate
+
+
+@pytest.mark.parametrize(("solver", "loss"), PAIRS)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("store", [np.asarray, csr])
+def test_every_solver_reaches_the_optimum_that_scipy_finds(solver, loss, intercept, store):
+    X, y = make(loss, n=40)
+    costs = np.linspace(0, 2, len(y))
+    _, report = run(SOLVERS[solver](), objective(loss, store(X), y, costs, intercept))
+    assert (report.reason, report.converged, report.certified) == ("tolerance", True, True)
+    assert report.objective == pytest.approx(oracle(loss, X, y, costs, intercept), rel=2e-8)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_table_of_what_applies(loss):
+    f = objective(loss, *make(loss))
+    applying = [name for name, kind in SOLVERS.items() if not kind.lacks(f)]
+    assert applying == [name for name in APPLIES if loss in APPLIES[name]]
+
+
+def test_a_refusal_names_the_need_and_the_alternatives():
+    X, y = make()
+    for solver, f, need, others in [
+        ("lbfgs", objective("hinge", X, y), "a differentiable", "dca, sdca, augmented-lagrangian"),
+        (
+            "dca",
+            objective("logistic", X, y, penalty=NoPenalty()),
+            "the l2",
+            "newton, newton-cg, lbfgs",
+        ),
+        (
+            "newton",
+            objective("logistic", *make(n=4, d=10**4)),
+            "at most",
+            "newton-cg, lbfgs, dca, sdca",
+        ),
+    ]:
+        with pytest.raises(ValueError, match=f"{solver} needs {need}.*here: auto, {others}\\.$"):
+            check_applies(SOLVERS[solver](), f)
+
+
+@pytest.mark.parametrize(
+    ("solver", "loss"),
+    [(name, "squared_hinge") for name in ("newton", "newton-cg", "lbfgs", "dca", "sdca")]
+    + [("dca", "hinge"), ("dca", "multinomial")],
+)
+def test_a_solver_resumes_from_its_own_iterate(solver, loss):
+    f = objective(loss, *make(loss, n=200), costs=3.0, intercept=False)
+    stream = SOLVERS[solver]().iterate(Iterate(f.null))
+    _, second, third = itertools.islice(stream, 3)
+    assert_allclose(next(SOLVERS[solver]().iterate(second)).point.w, third.point.w, atol=1e-9)
+    assert np.abs(third.point.w - second.point.w).max() > 1e-7
+
+
+@pytest.mark.parametrize("solver", ["dca", "sdca"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_dual_ascent_only_ascends(solver, loss):
+    f = objective(loss, *make(loss), intercept=False)
+    iterates = itertools.islice(SOLVERS[solver]().iterate(Iterate(f.null)), 8)
+    bounds = [iterate.point.bound(iterate.dual).lower for iterate in iterates]
+    assert np.diff(bounds).min() > -1e-10
+    assert bounds[-1] > bounds[0]
+
+
+def test_an_epoch_split_into_many_calls_reaches_the_same_optimum(monkeypatch):
+    X, y = make()
+    expected = run(tw.solvers.DCA(), objective("hinge", X, y))[1].objective
+    monkeypatch.setattr(_dual_ascent, "_CALL_COST", 20)
+    report = run(tw.solvers.DCA(), objective("hinge", X, y))[1]
+    assert report.converged
+    assert report.objective == pytest.approx(expected, rel=2e-8)
+
+
+def test_the_shuffle_is_uniform():
+    seed, counts = np.zeros(1, np.uint64), dict.fromkeys(itertools.permutations(range(3)), 0)
+    for _ in range(6000):
+        order = np.arange(3)
+        _dual_kernels.shuffle(order, seed)
+        counts[tuple(order)] += 1
+    assert all(900 < count < 1100 for count in counts.values())
+
+
+def test_conjugate_gradients_end_after_as_many_steps_as_distinct_eigenvalues():
+    diagonal, b = np.repeat([1.0, 4.0, 9.0], 10), np.arange(30.0)
+    *_, third = itertools.islice(conjugate_gradient(lambda v: diagonal * v, b, np.copy), 3)
+    assert_allclose(third.x, b / diagonal, atol=1e-12)
+    assert third.decrease == pytest.approx(b @ third.x / 2)
+
+
+@pytest.mark.parametrize("length", [1e-12, 1e-3, 1.0, 1e12])
+def test_the_line_search_meets_its_conditions_from_any_first_step(length):
+    start = objective("logistic", *make()).null
+    direction = -length * start.gradient
+    point = StrongWolfe(curvature=0.1)(start, direction)
+    assert point.value < start.value
+    assert abs(point.gradient @ direction) <= 0.1 * abs(start.gradient @ direction)
+    assert StrongWolfe()(start, -direction) is None
+
+
+def test_lbfgs_keeps_its_memory_and_satisfies_the_secant_equation():
+    f = objective("logistic", *make())
+    for iterate in itertools.islice(LBFGS(memory=2).iterate(Iterate(f.null)), 5):
+        step, change, _ = iterate.state.pairs[-1]
+        assert_allclose(iterate.state.solve(change), step, atol=1e-12)
+    assert len(iterate.state.pairs) == 2
+    with pytest.raises(ValueError, match="memory must be a positive integer"):
+        LBFGS(memory=0)
+
+
+def methods(report):
+    return [name for name, _ in itertools.groupby(entry.solver for entry in report.trace)]
+
+
+def text_like(n, d, seed=0):
+    """Unit rows whose features follow Zipf's law, with noisy labels."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((n, d)) < np.minimum(0.5, 4 / np.arange(1, d + 1))
+    X = X / np.sqrt(np.maximum(X.sum(axis=1, keepdims=True), 1))
+    return csr(X), np.sign(X @ rng.normal(size=d) + rng.normal(size=n))
+
+
+@pytest.mark.parametrize(
+    ("loss", "problem", "C", "expected", "most_passes"),
+    [
+        ("logistic", lambda: make(n=2000), 1, ["newton"], 20),
+        ("logistic", lambda: make(n=6000, d=450), 1, ["newton-cg"], 60),
+        ("logistic", lambda: text_like(3000, 2000), 1, ["dca"], 16),
+        ("hinge", lambda: text_like(3000, 2000), 1, ["dca"], 60),
+        ("logistic", lambda: text_like(6000, 1000), 1e4, ["dca", "newton-cg"], 250),
+        ("hinge", lambda: make(n=2000, d=20), 30, ["dca", "augmented-lagrangian"], 300),
+        ("hinge", lambda: make(n=2000, d=20), 1e4, ["augmented-lagrangian"], 200),
+    ],
+)
+def test_auto_picks_from_the_data_and_hands_over(loss, problem, C, expected, most_passes):
+    model, (X, y) = tw.LinearClassifier(loss, C=C, tol=1e-6, n_jobs=1), problem()
+    assert model.fit(X, y).report_.n_passes <= most_passes
+    watched = model.set_params(callback=lambda _: False)  # Puts every iteration in the trace.
+    assert methods(watched.fit(X, y).report_) == expected
+
+
+def test_the_augmented_lagrangian_finishes_where_dual_ascent_stalls():
+    X, y = make(n=500)
+    X *= [1, 10, 100, 1e3, 1e4]
+    stalled = run(tw.solvers.DCA(), objective("hinge", X, y), tol=1e-6, max_iter=300)[1]
+    finished = run(tw.solvers.AugmentedLagrangian(), objective("hinge", X, y), tol=1e-6)[1]
+    assert stalled.gap > 1e-2
+    assert finished.gap <= 1e-6
+    assert finished.n_iter < 60
+
+
+def test_a_solver_that_makes_no_progress_is_stopped():
+    class Idle(tw.solvers.Solver):
+        name = "idle"
+
+        def iterate(self, start):
+            return itertools.repeat(Iterate(start.point, guess=math.inf))
+
+    _, report = run(Idle(), objective("logistic", *make()))
+    assert (report.reason, report.converged) == ("stalled", False)
+    assert report.n_iter < 300
