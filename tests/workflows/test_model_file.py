@@ -56,7 +56,7 @@ def test_a_model_comes_back_whole(path, labels):
     assert loaded.get_params() == model.get_params()
     assert loaded.report_ == model.report_
     assert loaded.classes_.dtype == model.classes_.dtype
-    assert {name for name in vars(loaded)} == {name for name in vars(model) if name[0] != "_"}
+    assert set(vars(loaded)) == {name for name in vars(model) if name[0] != "_"}
     assert_array_equal(loaded.predict(X), model.predict(X))
     assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
     assert loaded.set_params(warm_start=True).fit(X, labels[y]).n_iter_ == 0
