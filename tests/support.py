@@ -27,16 +27,24 @@ LOSSES = {
 }
 SMOOTH = [name for name in LOSSES if name != "hinge"]
 PIECEWISE = ["hinge", "squared_hinge", "modified_huber", "squared"]
+PLAIN_STOCHASTIC = ["sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam"]
 APPLIES = {
     "auto": list(LOSSES),
-    "newton": SMOOTH,
-    "newton-cg": SMOOTH,
-    "lbfgs": SMOOTH,
+    "gd": SMOOTH,
+    "cg": ["squared"],
+    **dict.fromkeys(["cg-fr", "cg-pr", "newton", "newton-cg", "trust-region"], SMOOTH),
+    **dict.fromkeys(["subsampled-newton", "sr1", "dfp", "bfgs", "lbfgs"], SMOOTH),
+    **dict.fromkeys(PLAIN_STOCHASTIC, tuple(LOSSES)),
+    **dict.fromkeys(["svrg", "saga", "stochastic-lbfgs"], SMOOTH),
     "dca": list(LOSSES),
     "sdca": list(LOSSES),
     "augmented-lagrangian": PIECEWISE,
+    "subgradient": list(LOSSES),
 }
+ROUGH = [*PLAIN_STOCHASTIC, "subgradient"]  # These converge sublinearly.
+EXACT = [solver for solver in APPLIES if solver not in ROUGH]
 PAIRS = [(solver, loss) for solver, names in APPLIES.items() for loss in names]
+EXACT_PAIRS = [(solver, loss) for solver, loss in PAIRS if solver in EXACT]
 
 # Each loss and its slope as a function of the margin.
 BY_MARGIN = {

@@ -5,14 +5,24 @@ import inspect
 import thalweg as tw
 
 NAMES = {
-    tw: "Dataset LinearClassifier load losses penalties read_libsvm save solvers",
-    tw.losses: "Hinge Logistic Loss ModifiedHuber Squared SquaredHinge",
+    tw: "Comparison Dataset DerivativeCheck LinearClassifier Result check_derivatives compare load "
+    "losses minimize penalties plot_losses plot_paths read_libsvm save solvers",
+    tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge",
     tw.penalties: "L2 Penalty",
-    tw.solvers: "DCA LBFGS SDCA AugmentedLagrangian Auto Newton NewtonCG Progress Report Solver",
+    tw.solvers: "DCA LBFGS SDCA AugmentedLagrangian Auto Newton NewtonCG Progress Report Solver "
+    "BFGS DFP SR1 FletcherReeves PolakRibiere GradientDescent LinearCG Subgradient TrustRegion "
+    "SubsampledNewton Stochastic SGD SAGA SVRG Momentum Nesterov Adadelta Adagrad Adam RMSprop "
+    "StochasticLBFGS LineSearch Armijo Exact Goldstein StrongWolfe",
 }
 ARGUMENTS = {
     tw.LinearClassifier: "loss penalty C fit_intercept multiclass solver tol max_iter max_time "
-    "class_weight warm_start n_jobs random_state verbose callback",
+    "class_weight warm_start n_jobs random_state verbose callback early_stopping "
+    "validation_fraction n_iter_no_change scoring",
+    tw.minimize: "fun x0 args jac hess hessp bounds constraints n_terms solver tol max_iter "
+    "max_time callback random_state",
+    tw.check_derivatives: "fun x args jac hess hessp rtol",
+    tw.compare: "estimator X y solvers sample_weight X_test y_test test_fraction accuracies "
+    "max_time verbose",
     tw.read_libsvm: "source n_features index_base multilabel n_jobs",
     tw.save: "model path",
     tw.load: "path",

@@ -11,15 +11,27 @@ if TYPE_CHECKING:
     from thalweg import losses, penalties, solvers
     from thalweg.estimators._linear_classifier import LinearClassifier
     from thalweg.formats._libsvm import Dataset, read_libsvm
+    from thalweg.solvers._check_derivatives import DerivativeCheck, check_derivatives
+    from thalweg.solvers._minimize import Result, minimize
+    from thalweg.workflows._compare import Comparison, compare
     from thalweg.workflows._model_file import load, save
+    from thalweg.workflows._plots import plot_losses, plot_paths
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "Dataset",
+    "DerivativeCheck",
     "LinearClassifier",
+    "Result",
+    "check_derivatives",
+    "compare",
     "load",
     "losses",
+    "minimize",
     "penalties",
+    "plot_losses",
+    "plot_paths",
     "read_libsvm",
     "save",
     "solvers",
@@ -27,9 +39,17 @@ __all__ = [
 
 # Imported on first use: NumPy, Numba and scikit-learn take a second, which `--help` must not.
 _HOMES = {
+    "Comparison": "workflows._compare",
     "Dataset": "formats._libsvm",
+    "DerivativeCheck": "solvers._check_derivatives",
     "LinearClassifier": "estimators._linear_classifier",
+    "Result": "solvers._minimize",
+    "check_derivatives": "solvers._check_derivatives",
+    "compare": "workflows._compare",
     "load": "workflows._model_file",
+    "minimize": "solvers._minimize",
+    "plot_losses": "workflows._plots",
+    "plot_paths": "workflows._plots",
     "read_libsvm": "formats._libsvm",
     "save": "workflows._model_file",
 }

@@ -54,6 +54,23 @@ def test_train_passes_its_flags_on_and_prints_the_report(thalweg):
     assert not json.loads(thalweg("train train.svm -o m --penalty none --json")[1])["certified"]
 
 
+def test_train_stops_early(thalweg):
+    for flag in ("--early-stopping", "--validation train.svm --scoring f1_macro"):
+        _, out, err = thalweg(f"train train.svm -o m --solver sgd {flag} --patience 2 --json")
+        assert (json.loads(out)["reason"], err) == ("validation", "")
+    assert (tw.load("m").n_iter_no_change, tw.load("m").scoring) == (2, "f1_macro")
+
+
+def test_compare(thalweg):
+    code, out, _ = thalweg("compare train.svm --solvers newton,dca --plot race.png")
+    assert code == 0
+    assert {line.split()[0] for line in out.splitlines()} == {"solver", "newton", "dca"}
+    assert Path("race.png").read_bytes().startswith(b"\x89PNG")
+    result = json.loads(thalweg("compare train.svm --test train.svm --solvers lbfgs --json")[1])
+    assert result["optimum"] == pytest.approx(tw.load("model").report_.objective, rel=1e-4)
+    assert result["runs"]["lbfgs"]["arrivals"]["1e-06"]["passes"] > 1
+
+
 def test_predict(thalweg):
     X, model = tw.read_libsvm("train.svm").X, tw.load("model")
     labels = [str(int(label)) for label in model.predict(X)]
@@ -126,7 +143,7 @@ def test_a_test_file_may_be_wider_narrower_unlabelled_or_have_new_labels(thalweg
         ("train train.svm -o m -C x", "Invalid value for '-C'"),
         ("train train.svm -o m -C -1", "C must be a positive"),
         ("train missing -o m --loss logit", "one of logistic, hinge"),
-        ("train train.svm -o m --loss hinge --solver lbfgs", "apply here: auto, dca"),
+        ("train train.svm -o m --loss hinge --solver lbfgs", "apply here: auto, sgd"),
         ("train model -o m", "model, line 1:"),
         ("train unlabelled -o m", "unlabelled has no labels"),
         ("evaluate train.svm model", "train.svm is not a thalweg model"),
@@ -134,6 +151,9 @@ def test_a_test_file_may_be_wider_narrower_unlabelled_or_have_new_labels(thalweg
         ("predict model train.svm --proba --scores", "not both"),
         ("predict model train.svm -o model", "also an input"),
         ("inspect missing", "missing: No such file"),
+        ("compare train.svm --solvers newton,simplex", "solver must be one of auto, gd"),
+        ("compare train.svm --plot race.doc", "end it in .png"),
+        ("train train.svm -o m --validation strangers", "y_val has the label 7"),
         ("fly", "No such command"),
     ],
 )

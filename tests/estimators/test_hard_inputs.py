@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import thalweg as tw
-from tests.support import APPLIES, BY_MARGIN, csr, make
+from tests.support import APPLIES, BY_MARGIN, EXACT, ROUGH, csr, make
 
-every_solver = pytest.mark.parametrize(
-    ("solver", "loss"),
-    [(solver, "logistic" if "logistic" in APPLIES[solver] else "hinge") for solver in APPLIES],
-)
+FIRST_LOSS = {solver: losses[0] for solver, losses in APPLIES.items()}
+every_solver = pytest.mark.parametrize(("solver", "loss"), FIRST_LOSS.items())
+exact_solvers = pytest.mark.parametrize(("solver", "loss"), [(s, FIRST_LOSS[s]) for s in EXACT])
 both_storages = pytest.mark.parametrize("store", [np.asarray, csr])
 
 
@@ -37,7 +37,7 @@ def test_raw_columns_converge_at_the_defaults(store, loss):
         assert tw.LinearClassifier(loss).fit(store(columns), labels).report_.gap <= 1e-4
 
 
-@every_solver
+@exact_solvers
 @both_storages
 def test_shifting_a_column_moves_only_the_intercept(solver, loss, store):
     X, y = make(n=200, density=1)
@@ -50,14 +50,15 @@ def test_shifting_a_column_moves_only_the_intercept(solver, loss, store):
     assert_allclose(shifted.decision_function(X + shift), plain.decision_function(X), atol=3e-3)
 
 
-@every_solver
+@exact_solvers
 def test_a_tiny_c_leaves_the_intercept_free(solver, loss):
     X, y = make(n=200)[0], np.arange(200) % 10 > 0
     model = tw.LinearClassifier(loss, C=1e-6, solver=solver).fit(X, y)
-    assert model.intercept_[0] == pytest.approx(np.log(9) if loss == "logistic" else 1, abs=1e-3)
+    expected = {"logistic": np.log(9), "hinge": 1, "squared": 0.8}[loss]
+    assert model.intercept_[0] == pytest.approx(expected, abs=1e-3)
 
 
-@every_solver
+@exact_solvers
 def test_weights_equal_repeated_rows(solver, loss):
     X, y = make()
     weights = np.random.default_rng(0).integers(1, 4, 60)
@@ -67,7 +68,7 @@ def test_weights_equal_repeated_rows(solver, loss):
     assert model.fit(X, y, weights).report_.objective == pytest.approx(repeated, rel=2e-7)
 
 
-@every_solver
+@exact_solvers
 def test_rows_of_weight_zero_are_absent_even_with_a_class_of_their_own(solver, loss):
     X, y = make()
     more = np.vstack([X, 1e6 * X[:9]]), np.r_[y, -y[:8], 5], np.r_[np.ones(60), np.zeros(9)]
@@ -75,6 +76,19 @@ def test_rows_of_weight_zero_are_absent_even_with_a_class_of_their_own(solver, l
     expected = model.fit(X, y).coef_
     assert_allclose(model.fit(*more).coef_, expected, atol=1e-4)
     assert model.classes_.tolist() == [-1, 1]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("solver", ROUGH)
+def test_rough_solvers_honour_heavy_and_zero_weights(solver):
+    (X, y), weights = make(), np.random.default_rng(0).integers(1, 4, 60)
+    weights[7] = 500
+    model = tw.LinearClassifier(solver=solver, max_iter=300)
+    exact = tw.LinearClassifier(tol=1e-9).fit(X, y, weights).report_.objective
+    assert model.fit(X, y, weights).report_.objective == pytest.approx(exact, rel=1e-2)
+    more = np.vstack([X, 1e6 * X[:9]]), np.r_[y, -y[:9]], np.r_[weights, np.zeros(9)]
+    model.set_params(max_iter=20)  # A long subgradient run magnifies any change of rounding.
+    assert_allclose(model.fit(X, y, weights).coef_, clone(model).fit(*more).coef_, atol=1e-8)
 
 
 @every_solver

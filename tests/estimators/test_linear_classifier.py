@@ -11,7 +11,7 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import thalweg as tw
-from tests.support import APPLIES, STORAGES, csr, exact_in_float32, make, plain_objective
+from tests.support import EXACT, STORAGES, csr, exact_in_float32, make, plain_objective
 
 TIGHT = {"tol": 1e-11}
 
@@ -203,7 +203,7 @@ def test_only_the_logistic_loss_is_joint():
 
 @pytest.mark.parametrize(
     ("solver", "loss", "kind"),
-    [(solver, "squared_hinge", "multinomial") for solver in APPLIES]
+    [(solver, "squared_hinge", "multinomial") for solver in EXACT if solver != "cg"]
     + [("dca", "hinge", "hinge"), ("augmented-lagrangian", "hinge", "hinge")]
     + [("dca", "logistic", "multinomial"), ("lbfgs", "logistic", "multinomial")],
 )

@@ -9,10 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 import thalweg as tw
-from tests.support import APPLIES, make, plain_loss
+from tests.support import EXACT, make, plain_loss
 
 
-@pytest.mark.parametrize("solver", APPLIES)
+@pytest.mark.parametrize("solver", EXACT)
 @pytest.mark.parametrize("C", [1e-7, 1.0])
 def test_tol_is_relative_to_both_f_and_the_gain_over_the_null_model(solver, C):
     X, y = make(n=200)
@@ -24,7 +24,7 @@ def test_tol_is_relative_to_both_f_and_the_gain_over_the_null_model(solver, C):
 
 def test_the_trace_ends_at_the_report_and_only_improves():
     report = tw.LinearClassifier(solver="lbfgs", tol=1e-9).fit(*make()).report_
-    iterations, seconds, passes, objectives, gaps, solvers = zip(*report.trace, strict=True)
+    iterations, seconds, passes, objectives, gaps, solvers, _ = zip(*report.trace, strict=True)
     assert iterations == tuple(range(1, report.n_iter + 1))
     last = seconds[-1], passes[-1], objectives[-1], gaps[-1], solvers[-1]
     assert last == (report.seconds, report.n_passes, report.objective, report.gap, "lbfgs")

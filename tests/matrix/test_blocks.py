@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.support import PAIRS, csr, make, objective, run
+from tests.support import EXACT_PAIRS, csr, make, objective, run
 from thalweg.matrix import _blocks
 from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks, add
 from thalweg.matrix._threads import Threads
@@ -50,7 +50,7 @@ class SealedBlocks(Blocks):
         return pickle.loads(wire)
 
 
-@pytest.mark.parametrize(("solver", "loss"), PAIRS)
+@pytest.mark.parametrize(("solver", "loss"), EXACT_PAIRS)
 def test_serial_and_threaded_executors_give_the_same_bits(solver, loss, monkeypatch):
     monkeypatch.setattr(_blocks, "_LEAST_THREADED_SCORES", 0)
     X, y = make(loss, n=EDGES[-1])

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import math
 
@@ -6,12 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import thalweg as tw
-from tests.support import APPLIES, LOSSES, PAIRS, csr, make, objective, oracle, run
+from tests.support import APPLIES, LOSSES, PAIRS, ROUGH, csr, make, objective, oracle, run
 from thalweg.penalties._penalty import NoPenalty
-from thalweg.solvers import LBFGS, _dual_ascent, _dual_kernels
+from thalweg.solvers import _dual_ascent
 from thalweg.solvers._catalogue import SOLVERS, check_applies
-from thalweg.solvers._conjugate_gradient import conjugate_gradient
-from thalweg.solvers._line_search import StrongWolfe
+from thalweg.solvers._shuffle import shuffle
 from thalweg.solvers._solver import Iterate
 
 
@@ -21,9 +21,27 @@ from thalweg.solvers._solver import Iterate
 def test_every_solver_reaches_the_optimum_that_scipy_finds(solver, loss, intercept, store):
     X, y = make(loss, n=40)
     costs = np.linspace(0, 2, len(y))
-    _, report = run(SOLVERS[solver](), objective(loss, store(X), y, costs, intercept))
-    assert (report.reason, report.converged, report.certified) == ("tolerance", True, True)
-    assert report.objective == pytest.approx(oracle(loss, X, y, costs, intercept), rel=2e-8)
+    f, expected = objective(loss, store(X), y, costs, intercept), optimum(loss, intercept)
+    if solver in ROUGH:
+        report = run(SOLVERS[solver](), f, tol=1e-2, max_iter=1000)[1]
+        assert expected * (1 - 1e-8) <= report.objective <= expected * (1 + 1e-2)
+    else:
+        report = run(SOLVERS[solver](), f)[1]
+        assert (report.reason, report.converged, report.certified) == ("tolerance", True, True)
+        assert report.objective == pytest.approx(expected, rel=2e-8)
+
+
+@functools.cache
+def optimum(loss, intercept):
+    return oracle(loss, *make(loss, n=40), np.linspace(0, 2, 40), intercept)
+
+
+@pytest.mark.parametrize(("solver", "loss"), PAIRS)
+def test_weak_duality_holds_at_every_iterate(solver, loss):
+    f = objective(loss, *make(loss, n=40), np.linspace(0, 2, 40))
+    for iterate in itertools.islice(SOLVERS[solver]().iterate(Iterate(f.null)), 15):
+        assert iterate.point.bound(iterate.dual).proven <= optimum(loss, True)
+        assert iterate.point.value >= optimum(loss, True) * (1 - 1e-9)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -33,30 +51,25 @@ def test_the_table_of_what_applies(loss):
     assert applying == [name for name in APPLIES if loss in APPLIES[name]]
 
 
-def test_a_refusal_names_the_need_and_the_alternatives():
-    X, y = make()
-    for solver, f, need, others in [
-        ("lbfgs", objective("hinge", X, y), "a differentiable", "dca, sdca, augmented-lagrangian"),
-        (
-            "dca",
-            objective("logistic", X, y, penalty=NoPenalty()),
-            "the l2",
-            "newton, newton-cg, lbfgs",
-        ),
-        (
-            "newton",
-            objective("logistic", *make(n=4, d=10**4)),
-            "at most",
-            "newton-cg, lbfgs, dca, sdca",
-        ),
-    ]:
-        with pytest.raises(ValueError, match=f"{solver} needs {need}.*here: auto, {others}\\.$"):
-            check_applies(SOLVERS[solver](), f)
+@pytest.mark.parametrize(
+    ("solver", "loss", "settings", "need", "absent"),
+    [
+        ("lbfgs", "hinge", {}, "a differentiable loss", set()),
+        ("cg", "logistic", {}, "a quadratic objective", set()),
+        ("dca", "logistic", {"penalty": NoPenalty()}, "the l2 penalty", {"dca", "sdca"}),
+        ("bfgs", "logistic", {"d": 10**4}, "at most 10,000", {"newton", "sr1", "dfp", "bfgs"}),
+    ],
+)
+def test_a_refusal_names_the_need_and_the_alternatives(solver, loss, settings, need, absent):
+    f = objective(loss, *make(n=4, d=settings.get("d", 5)), penalty=settings.get("penalty"))
+    others = ", ".join(name for name in APPLIES if loss in APPLIES[name] and name not in absent)
+    with pytest.raises(ValueError, match=f"{solver} needs {need}.*here: {others}\\.$"):
+        check_applies(SOLVERS[solver](), f)
 
 
 @pytest.mark.parametrize(
     ("solver", "loss"),
-    [(name, "squared_hinge") for name in ("newton", "newton-cg", "lbfgs", "dca", "sdca")]
+    [(name, "logistic") for name in APPLIES if name not in ("auto", "cg", "augmented-lagrangian")]
     + [("dca", "hinge"), ("dca", "multinomial")],
 )
 def test_a_solver_resumes_from_its_own_iterate(solver, loss):
@@ -80,7 +93,7 @@ def test_dual_ascent_only_ascends(solver, loss):
 def test_an_epoch_split_into_many_calls_reaches_the_same_optimum(monkeypatch):
     X, y = make()
     expected = run(tw.solvers.DCA(), objective("hinge", X, y))[1].objective
-    monkeypatch.setattr(_dual_ascent, "_CALL_COST", 20)
+    monkeypatch.setattr(_dual_ascent, "CALL_COST", 20)
     report = run(tw.solvers.DCA(), objective("hinge", X, y))[1]
     assert report.converged
     assert report.objective == pytest.approx(expected, rel=2e-8)
@@ -90,36 +103,9 @@ def test_the_shuffle_is_uniform():
     seed, counts = np.zeros(1, np.uint64), dict.fromkeys(itertools.permutations(range(3)), 0)
     for _ in range(6000):
         order = np.arange(3)
-        _dual_kernels.shuffle(order, seed)
+        shuffle(order, seed)
         counts[tuple(order)] += 1
     assert all(900 < count < 1100 for count in counts.values())
-
-
-def test_conjugate_gradients_end_after_as_many_steps_as_distinct_eigenvalues():
-    diagonal, b = np.repeat([1.0, 4.0, 9.0], 10), np.arange(30.0)
-    *_, third = itertools.islice(conjugate_gradient(lambda v: diagonal * v, b, np.copy), 3)
-    assert_allclose(third.x, b / diagonal, atol=1e-12)
-    assert third.decrease == pytest.approx(b @ third.x / 2)
-
-
-@pytest.mark.parametrize("length", [1e-12, 1e-3, 1.0, 1e12])
-def test_the_line_search_meets_its_conditions_from_any_first_step(length):
-    start = objective("logistic", *make()).null
-    direction = -length * start.gradient
-    point = StrongWolfe(curvature=0.1)(start, direction)
-    assert point.value < start.value
-    assert abs(point.gradient @ direction) <= 0.1 * abs(start.gradient @ direction)
-    assert StrongWolfe()(start, -direction) is None
-
-
-def test_lbfgs_keeps_its_memory_and_satisfies_the_secant_equation():
-    f = objective("logistic", *make())
-    for iterate in itertools.islice(LBFGS(memory=2).iterate(Iterate(f.null)), 5):
-        step, change, _ = iterate.state.pairs[-1]
-        assert_allclose(iterate.state.solve(change), step, atol=1e-12)
-    assert len(iterate.state.pairs) == 2
-    with pytest.raises(ValueError, match="memory must be a positive integer"):
-        LBFGS(memory=0)
 
 
 def methods(report):

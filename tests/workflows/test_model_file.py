@@ -48,7 +48,7 @@ def test_a_model_comes_back_whole(path, labels):
     model = tw.LinearClassifier(
         tw.losses.Logistic(),
         C=np.float64(0.1),
-        solver=tw.solvers.LBFGS(memory=4),
+        solver=tw.solvers.LBFGS(memory=4, search=tw.solvers.Goldstein(decrease=0.2)),
         class_weight={labels[0]: 2},
     ).fit(X, labels[y])
     tw.save(model, path)

@@ -22,6 +22,20 @@ IndexBase = Annotated[
     int | None,
     Option(min=0, max=1, help="DATA's first feature index, if not the training file's."),
 ]
+TrainingBase = Annotated[
+    int | None, Option(min=0, max=1, help="DATA's first feature index. By default, 0 if used.")
+]
+Task = Annotated[Literal["classification"], Option(help="What to predict.")]
+Loss = Annotated[str, Option(help="logistic, hinge, squared_hinge, modified_huber or squared.")]
+Penalty = Annotated[str, Option(help="l2 or none.")]
+Cost = Annotated[float, Option("-C", help="The weight of the loss against the penalty.")]
+Intercept = Annotated[bool, Option(help="Fit an unpenalised intercept.")]
+Multiclass = Annotated[str, Option(help="auto, joint or ovr.")]
+Balanced = Annotated[bool, Option("--balanced", help="Weight the classes equally.")]
+MaxIter = Annotated[int | None, Option(help="Stop after this many iterations.")]
+Scoring = Annotated[str | None, Option(help="A scikit-learn scorer's name. By default, accuracy.")]
+Threads = Annotated[int | None, Option(min=1, help="By default, all usable cores.")]
+Seed = Annotated[int, Option(help="Seeds the order of the rows, and any split.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -39,46 +53,74 @@ def overview(
 def train(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")],
-    task: Annotated[Literal["classification"], Option(help="What to predict.")] = "classification",
-    loss: Annotated[
-        str, Option(help="logistic, hinge, squared_hinge, modified_huber or squared.")
-    ] = "logistic",
-    penalty: Annotated[str, Option(help="l2 or none.")] = "l2",
-    C: Annotated[float, Option("-C", help="The weight of the loss against the penalty.")] = 1.0,
-    solver: Annotated[
-        str, Option(help="auto, newton, newton-cg, lbfgs, dca, sdca or augmented-lagrangian.")
-    ] = "auto",
+    task: Task = "classification",
+    loss: Loss = "logistic",
+    penalty: Penalty = "l2",
+    C: Cost = 1.0,
+    solver: Annotated[str, Option(help="auto, or a method such as lbfgs, saga or dca.")] = "auto",
     tol: Annotated[float, Option(help="The relative gap to reach.")] = 1e-4,
-    intercept: Annotated[bool, Option(help="Fit an unpenalised intercept.")] = True,
-    multiclass: Annotated[str, Option(help="auto, joint or ovr.")] = "auto",
-    balanced: Annotated[bool, Option("--balanced", help="Weight the classes equally.")] = False,
-    max_iter: Annotated[int | None, Option(help="Stop after this many iterations.")] = None,
+    intercept: Intercept = True,
+    multiclass: Multiclass = "auto",
+    balanced: Balanced = False,
+    max_iter: MaxIter = None,
     max_time: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
-    threads: Annotated[int | None, Option(min=1, help="By default, all usable cores.")] = None,
-    seed: Annotated[int, Option(help="Seeds the order in which rows are visited.")] = 0,
-    index_base: Annotated[
-        int | None, Option(min=0, max=1, help="DATA's first feature index. By default, 0 if used.")
+    early_stopping: Annotated[
+        bool, Option("--early-stopping", help="Hold out a tenth, and stop when it is scored best.")
+    ] = False,
+    validation: Annotated[
+        str | None, Option(metavar="FILE", help="Stop early by the score on this file.")
     ] = None,
+    patience: Annotated[int, Option(min=1, help="Iterations to wait for a better score.")] = 10,
+    scoring: Scoring = None,
+    threads: Threads = None,
+    seed: Seed = 0,
+    index_base: TrainingBase = None,
     json: Json = False,
 ) -> None:
     """Fit a model and save it."""
     from thalweg.cli import _commands
 
-    estimator = {"classification": thalweg.LinearClassifier}[task](
-        loss,
-        penalty=None if penalty.lower() == "none" else penalty,
-        C=C,
-        fit_intercept=intercept,
-        multiclass=multiclass,
-        solver=solver,
-        tol=tol,
-        max_iter=max_iter,
-        max_time=max_time,
-        class_weight="balanced" if balanced else None,
-        n_jobs=threads,
-        random_state=seed,
-    )
-    _commands.train(estimator, data, output, index_base, json)
+    model = _commands.estimator(task, loss, penalty, C, intercept, multiclass, balanced)
+    model.set_params(solver=solver, tol=tol, max_iter=max_iter, max_time=max_time)
+    model.set_params(early_stopping=early_stopping, n_iter_no_change=patience, scoring=scoring)
+    model.set_params(n_jobs=threads, random_state=seed)
+    _commands.train(model, data, validation, output, index_base, json)
+
+
+@app.command()
+def compare(
+    data: Data,
+    solvers: Annotated[
+        str | None, Option(metavar="A,B,C", help="By default, all that apply.")
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the race, as PNG, SVG or PDF.")
+    ] = None,
+    test: Annotated[
+        str | None, Option(metavar="FILE", help="Score on this file, not on a fifth of DATA.")
+    ] = None,
+    task: Task = "classification",
+    loss: Loss = "logistic",
+    penalty: Penalty = "l2",
+    C: Cost = 1.0,
+    intercept: Intercept = True,
+    multiclass: Multiclass = "auto",
+    balanced: Balanced = False,
+    max_iter: MaxIter = None,
+    max_time: Annotated[float | None, Option(help="Seconds for each solver.")] = None,
+    scoring: Scoring = None,
+    threads: Threads = None,
+    seed: Seed = 0,
+    index_base: TrainingBase = None,
+    json: Json = False,
+) -> None:
+    """Race solvers on one problem."""
+    from thalweg.cli import _commands
+
+    model = _commands.estimator(task, loss, penalty, C, intercept, multiclass, balanced)
+    model.set_params(max_iter=max_iter, scoring=scoring, n_jobs=threads, random_state=seed)
+    names = None if solvers is None else [name.strip() for name in solvers.split(",")]
+    _commands.race(model, data, test, names, max_time, plot, index_base, json)
 
 
 @app.command()
@@ -132,5 +174,5 @@ def main() -> None:
         sys.exit(f"thalweg: {error.filename or 'output'}: {error.strerror or error}.")
     except MemoryError as error:
         sys.exit(f"thalweg: There is not enough memory. {error}")
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         sys.exit(f"thalweg: {error}")

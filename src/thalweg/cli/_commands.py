@@ -12,23 +12,70 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.cli import _output
+from thalweg.estimators._linear_classifier import LinearClassifier
 from thalweg.formats._libsvm import Dataset, read_libsvm
 from thalweg.workflows._atomic import replacing
+from thalweg.workflows._compare import Run, compare
 from thalweg.workflows._metrics import classification_metrics
 from thalweg.workflows._model_file import load, save
+from thalweg.workflows._plots import check_can_draw
 
 
-def train(model: Any, source: str, output: Path, index_base: int | None, as_json: bool) -> None:
-    _check_destination(output, source)
-    model._check_settings()
-    data = read_libsvm(source, index_base=index_base, multilabel=False, n_jobs=model.n_jobs)
-    model.set_params(verbose=sys.stderr.isatty()).fit(data.X, _labels(data, source))
+def estimator(
+    task: str, loss: str, penalty: str, C: float, intercept: bool, multiclass: str, balanced: bool
+) -> Any:
+    """The unfitted model that the flags describe."""
+    return {"classification": LinearClassifier}[task](
+        loss,
+        penalty=None if penalty.lower() == "none" else penalty,
+        C=C,
+        fit_intercept=intercept,
+        multiclass=multiclass,
+        class_weight="balanced" if balanced else None,
+    )
+
+
+def train(
+    model: Any,
+    source: str,
+    validation: str | None,
+    output: Path,
+    index_base: int | None,
+    as_json: bool,
+) -> None:
+    _check_destination(output, source, validation)
+    data, X_val, y_val = _read_training(model, source, validation, index_base)
+    model.set_params(verbose=sys.stderr.isatty())
+    model.fit(data.X, _labels(data, source), X_val=X_val, y_val=y_val)
     save(model.set_params(verbose=False), output)
     if as_json:
         _output.show(_report(model), as_json)
     else:
         size = f"{data.X.shape[0]:,} rows, {data.X.shape[1]:,} features"
         _output.show({"data": f"{size}, {len(model.classes_)} classes", **_report(model)}, as_json)
+
+
+def race(
+    model: Any,
+    source: str,
+    test: str | None,
+    solvers: list[str] | None,
+    max_time: float | None,
+    plot: Path | None,
+    index_base: int | None,
+    as_json: bool,
+) -> None:
+    if plot is not None:
+        _check_destination(plot, source, test)
+        check_can_draw(plot)
+    data, X_test, y_test = _read_training(model, source, test, index_base)
+    y, options = _labels(data, source), {"X_test": X_test, "y_test": y_test, "max_time": max_time}
+    result = compare(model, data.X, y, solvers, verbose=not as_json, **options)
+    if as_json:
+        runs = {name: _summary(run) for name, run in result.runs.items()}
+        _output.show({"optimum": result.optimum, "runs": runs}, as_json)
+    if plot is not None:
+        result.plot(plot)
 
 
 def predict(
@@ -89,6 +136,16 @@ def _report(model: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(model.report_).items() if name != "trace"}
 
 
+def _summary(run: Run) -> dict[str, Any]:
+    return {
+        "arrivals": {f"{goal:g}": at and at._asdict() for goal, at in run.arrivals.items()},
+        "suboptimality": run.suboptimality[-1],
+        "score": run.score,
+        "order": run.order,
+        "rate": run.rate,
+    }
+
+
 def _largest_weights(model: Any, classes: list[str], count: int) -> list[dict[str, Any]]:
     order = np.argsort(-np.abs(model.coef_), axis=None, kind="stable")[:count]
     names = getattr(model, "feature_names_in_", None)
@@ -102,12 +159,26 @@ def _largest_weights(model: Any, classes: list[str], count: int) -> list[dict[st
     ]
 
 
+def _read_training(
+    model: Any, source: str, held_out: str | None, index_base: int | None
+) -> tuple[Dataset, Any, Array | None]:
+    """The training file, and the rows and labels of the held-out one if there is one."""
+    model._check_settings()  # Before the wait for a large file.
+    data = read_libsvm(source, index_base=index_base, multilabel=False, n_jobs=model.n_jobs)
+    if held_out is None:
+        return data, None, None
+    other = _read_like(held_out, data.X.shape[1], data.index_base, multilabel=False)
+    return data, other.X, _labels(other, held_out)
+
+
 def _read_for(model: Any, source: str, index_base: int | None, multilabel: bool) -> Dataset:
-    """Read a file with the training file's columns."""
     base = model.index_base_ if index_base is None else index_base
-    data = read_libsvm(
-        source, n_features=model.n_features_in_, index_base=base, multilabel=multilabel
-    )
+    return _read_like(source, model.n_features_in_, base, multilabel)
+
+
+def _read_like(source: str, n_features: int, base: int | None, multilabel: bool) -> Dataset:
+    """Read a file with the training file's columns."""
+    data = read_libsvm(source, n_features=n_features, index_base=base, multilabel=multilabel)
     if base is None and data.index_base == 1:
         _notice("The model does not record a first index, so 1 is assumed; see --index-base.")
     if data.n_ignored:
@@ -121,9 +192,9 @@ def _labels(data: Dataset, source: str) -> Array:
     return np.asarray(data.y)
 
 
-def _check_destination(output: Path, *inputs: str | Path) -> None:
+def _check_destination(output: Path, *inputs: str | Path | None) -> None:
     """Fail before the work, not after it."""
-    if output.is_file() and any(os.path.exists(p) and output.samefile(p) for p in inputs):
+    if output.is_file() and any(p and os.path.exists(p) and output.samefile(p) for p in inputs):
         raise ValueError(f"{output} is also an input: write to another file.")
     if output.is_dir():
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), output)

@@ -8,6 +8,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from thalweg.workflows._tables import aligned
+
 
 def show(facts: Mapping[str, Any], as_json: bool) -> None:
     """Print one JSON object, or aligned lines for a person."""
@@ -48,9 +50,7 @@ def _lines(facts: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _columns(rows: Iterable[Iterable[Any]]) -> Iterator[str]:
-    words = [[_word(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*words, strict=True)]
-    return ("  " + "  ".join(map(str.rjust, row, widths)) for row in words)
+    return (f"  {line}" for line in aligned([[_word(cell) for cell in row] for row in rows]))
 
 
 def _word(value: Any) -> str:

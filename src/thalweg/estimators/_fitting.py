@@ -20,7 +20,7 @@ from thalweg.objectives._shard import Shard
 from thalweg.penalties import Penalty
 from thalweg.solvers import Report, Solver
 from thalweg.solvers._catalogue import check_applies
-from thalweg.solvers._driver import Control, solve
+from thalweg.solvers._driver import Control, Validation, solve
 from thalweg.solvers._solver import Iterate
 
 
@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     control: Control
     seed: int
     keep_duals: bool
+    score_shape: tuple[int, ...]  # Of one row's scores.
 
 
 class Problem(NamedTuple):
@@ -49,6 +50,7 @@ class Problem(NamedTuple):
 
     targets: Callable[[], Array]  # Deferred, so that a thousand classes do not need them at once.
     start: Solution | None
+    validation: Validation | None = None  # Its score takes a `Solution`'s weights.
 
 
 def fit_all(
@@ -68,8 +70,7 @@ def fit_all(
 
 def _objective(plan: Plan, problem: Problem, threads: Threads) -> LinearObjective:
     whole = Shard(plan.X, plan.loss, problem.targets(), plan.costs)
-    n_scores = int(whole.targets.max()) + 1 if plan.loss.shift_invariant else 1
-    blocks = LocalBlocks(plan.X.edges(threads.count), threads, n_scores)
+    blocks = LocalBlocks(plan.X.edges(threads.count), threads, math.prod(plan.score_shape))
     return LinearObjective.in_memory(whole, plan.penalty, blocks)
 
 
@@ -82,20 +83,31 @@ def _fit(
         start = Iterate(objective.null, guess=math.inf)
     else:
         start = _warm(objective, plan.X, problem.start)
+    validation = problem.validation
+    if validation is not None:
+        score = validation.score
+        validation = validation._replace(score=lambda w: score(for_users(objective, plan.X, w)))
     control = replace(
         plan.control,
         observe=partial(monitor.observe, number),
         interrupted=lambda: monitor.abandoned,
+        validation=validation,
     )
     best, report = solve(plan.solver, replace(start, seed=plan.seed), control)
-    weights = best.point.w.reshape(objective.shape).copy()
-    weights[-1] = plan.X.constant * (weights[-1] - plan.X.centre @ weights[:-1])
-    if plan.loss.shift_invariant:  # What no penalty pins down is made to add up to 0.
-        free = weights[-1:] if Trait.PENALISED in objective.traits else weights
-        free -= free.mean(axis=1, keepdims=True)
+    weights = for_users(objective, plan.X, best.point.w)
     if plan.keep_duals and best.dual is not None:
         return Solution(weights, objective.blocks.gather(best.dual)), report
     return Solution(weights), report
+
+
+def for_users(objective: LinearObjective, X: Matrix, w: Array) -> Array:
+    """A `Solution`'s weights, from a solver's."""
+    weights = w.reshape(objective.shape).copy()
+    weights[-1] = X.constant * (weights[-1] - X.centre @ weights[:-1])
+    if objective.loss.shift_invariant:  # What no penalty pins down is made to add up to 0.
+        free = weights[-1:] if Trait.PENALISED in objective.traits else weights
+        free -= free.mean(axis=1, keepdims=True)
+    return weights
 
 
 def _warm(objective: LinearObjective, X: Matrix, start: Solution) -> Iterate:

@@ -1,13 +1,11 @@
 """One account of a fit that may consist of several independent problems, as in one-vs-rest."""
 
+import statistics
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
-
-from sklearn.exceptions import ConvergenceWarning
 
 from thalweg.solvers import Progress, Report
 
@@ -23,6 +21,7 @@ class Monitor:
         self._live = verbose and sys.stderr.isatty()
         self._lock = threading.Lock()
         self._trace: list[Progress] = []
+        self._last = 0  # The problem that had news last.
         self._halted = False
         self.abandoned = False  # Tells threads that are still at work to give up.
 
@@ -41,7 +40,10 @@ class Monitor:
     def observe(self, problem: int, progress: Progress) -> bool:
         """Take one problem's news. Return whether the callback has asked to stop."""
         with self._lock:
-            self._latest[problem] = progress
+            before, self._latest[problem] = self._latest[problem], progress
+            if before.solver and before.iteration == progress.iteration and self._last == problem:
+                self._trace.pop()  # A closer look at the same iterate.
+            self._last = problem
             total = self._total(progress) if len(self._latest) > 1 else progress
             self._trace.append(total)
             if self._verbose:
@@ -54,11 +56,12 @@ class Monitor:
     def report(self, reports: Sequence[Report]) -> Report:
         """The report on the whole, with the reason of the problem that fared worst."""
         worst = max(reports, key=lambda part: (not part.converged, part.gap))
-        total = self._total(self._trace[-1]) if len(reports) > 1 else self._trace[-1]
+        total = self._trace[-1]
+        objective, gap = _added(reports) if len(reports) > 1 else (worst.objective, worst.gap)
         return replace(
             worst,
-            objective=total.objective,
-            gap=total.gap,
+            objective=objective,
+            gap=gap,
             solver=", ".join(sorted({part.solver for part in reports})),
             n_iter=total.iteration,
             n_passes=total.passes,
@@ -67,33 +70,25 @@ class Monitor:
         )
 
     def _total(self, news: Progress) -> Progress:
-        objective = sum(part.objective for part in self._latest)
-        gap = sum(part.gap * part.objective for part in self._latest)
+        objective, gap = _added(self._latest)
+        scores = [part.score for part in self._latest if part.score is not None]
         return news._replace(
             iteration=max(part.iteration for part in self._latest),
+            seconds=max(part.seconds for part in self._latest),
             passes=sum(part.passes for part in self._latest),
             objective=objective,
-            gap=gap / objective if objective else 0.0,
+            gap=gap,
+            score=statistics.fmean(scores) if scores else None,
         )
 
 
+def _added(parts: Sequence[Progress | Report]) -> tuple[float, float]:
+    """The objective and the relative gap of the problems together."""
+    objective = sum(part.objective for part in parts)
+    return objective, sum(part.gap * part.objective for part in parts) / (objective or 1.0)
+
+
 def _describe(progress: Progress) -> str:
-    iteration, _, _, objective, gap, solver = progress
-    return f"{solver}  iteration {iteration}  objective {objective:.9g}  gap {gap:.1e}"
-
-
-def warn_if_short(report: Report, tol: float, automatic: bool) -> None:
-    """Say how far a fit got and what to do, unless it converged or the user's callback ended it."""
-    if report.converged or report.reason == "callback":
-        return
-    instead = "" if automatic else ", or use the solver auto"
-    cause, advice = {
-        "max_iter": (f"at its limit of {report.n_iter} iterations", f"raise max_iter{instead}"),
-        "max_time": ("at its time limit", f"raise max_time{instead}"),
-        "stalled": ("making progress", f"bring the columns to a moderate scale, lower C{instead}"),
-        "rounding": ("at the limit of float64", "raise tol"),
-        "separable": ("because the classes are separable", "no optimum exists, so add a penalty"),
-    }[report.reason]
-    gap = f"{'a' if report.certified else 'an estimated'} gap of {report.gap:.2g} (tol={tol:g})"
-    message = f"The fit stopped {cause}, with {gap}: {advice}."
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    iteration, _, _, objective, gap, solver, score = progress
+    line = f"{solver}  iteration {iteration}  objective {objective:.9g}  gap {gap:.1e}"
+    return line if score is None else f"{line}  score {score:.4g}"

@@ -39,6 +39,28 @@ def encode(y: Array, sample_weight: Any, class_weight: Any) -> Targets:
     return Targets(classes, codes, weights)
 
 
+def encode_as(classes: Array, y: Array, sample_weight: Any, class_weight: Any) -> Targets:
+    """The same for a chunk of a stream, whose classes are known and need not all occur."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        raise ValueError("class_weight cannot be balanced in a stream: give a dict of weights.")
+    codes, weights = class_numbers(classes, y), row_weights(sample_weight, len(y))
+    if codes.min() < 0:
+        row = int(codes.argmin())
+        raise ValueError(
+            f"y has the label {y.tolist()[row]!r} at row {row}, which is not in classes."
+        )
+    if class_weight is not None:
+        weights = weights * _class_factors(class_weight, classes, np.ones(len(classes)))[codes]
+    return Targets(classes, codes, weights)
+
+
+def class_numbers(classes: Array, y: Array) -> Array:
+    """Each label's place among the classes, or -1."""
+    labels, codes = _distinct(y)
+    numbers = {label: k for k, label in enumerate(classes)}
+    return np.array([numbers.get(label, -1) for label in labels], np.intp)[codes]
+
+
 def row_weights(sample_weight: Any, n_rows: int) -> Array:
     """A non-negative float for each row, not all of them zero."""
     if sample_weight is None:

@@ -24,6 +24,9 @@ class CompiledLogistic(NamedTuple):
 
     tolerance: float = CLOSE_ENOUGH
 
+    def differentiate(self, scores: Array, target: float) -> None:
+        scores[0] = -target / (1 + math.exp(target * scores[0]))
+
     def ascend(
         self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
     ) -> tuple[float, float]:
@@ -54,6 +57,7 @@ class Logistic(Loss):
     """log(1 + exp(-m)). With more than two classes, the multinomial (softmax) loss."""
 
     name = "logistic"
+    sharpness = 0.25
     separation_level = math.log(2)
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:

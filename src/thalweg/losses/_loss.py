@@ -12,6 +12,9 @@ from thalweg.matrix._matrix import RowCurvature
 class CompiledLoss(Protocol):
     """A loss as per-example kernels see it."""
 
+    def differentiate(self, scores: Array, target: Any) -> None:
+        """Overwrite one row's scores with the loss's slopes."""
+
     def ascend(
         self, scores: Array, target: Any, stiffness: float, dual: Array, change: Array
     ) -> tuple[float, float]:
@@ -37,6 +40,11 @@ class Loss(ABC):
     """Whether adding one number to all of a row's scores changes nothing."""
     separation_level: ClassVar[float] = 0.0
     """For a loss that never reaches 0: any row that costs less than this is classified rightly."""
+
+    @property
+    @abstractmethod
+    def sharpness(self) -> float:
+        """The largest curvature, or a typical one where that is infinite. It sets step sizes."""
 
     @abstractmethod
     def evaluate(self, scores: Array, targets: Any) -> tuple[Array, Array]:

@@ -24,6 +24,11 @@ class CompiledPiecewise(NamedTuple):
     lowest: float
     highest: float
 
+    def differentiate(self, scores: Array, target: float) -> None:
+        residual = target * (scores[0] - target)
+        free = residual / self.softness if residual != 0 else 0.0
+        scores[0] = target * min(max(free, self.lowest), self.highest)
+
     def ascend(
         self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
     ) -> tuple[float, float]:
@@ -42,6 +47,10 @@ class Piecewise(Loss):
 
     softness: float = 0.5
     interval: ClassVar[tuple[float, float]]
+
+    @property
+    def sharpness(self) -> float:
+        return 1 / (self.softness or 1.0)
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         residuals = self.residuals(scores, targets)

@@ -22,6 +22,18 @@ class CompiledSoftmax(NamedTuple):
 
     tolerance: float = CLOSE_ENOUGH
 
+    def differentiate(self, scores: Array, target: int) -> None:
+        top, total, rivals = -math.inf, 0.0, 0.0
+        for k in range(len(scores)):
+            top = max(top, scores[k])
+        for k in range(len(scores)):
+            scores[k] = math.exp(scores[k] - top)
+            total += scores[k]
+        for k in range(len(scores)):
+            scores[k] /= total
+            rivals += scores[k] * (k != target)
+        scores[target] = -rivals
+
     def ascend(
         self, scores: Array, target: int, stiffness: float, dual: Array, change: Array
     ) -> tuple[float, float]:
@@ -66,6 +78,7 @@ class Softmax(Loss):
     """log Σ exp(z) - z[target], for targets 0, 1, 2 and so on, all of which occur."""
 
     name = "logistic"
+    sharpness = 0.5
     shift_invariant = True
     separation_level = math.log(2)
 

@@ -1,25 +1,33 @@
-"""Solving with a symmetric matrix that may be badly scaled or singular."""
+"""Solving with a symmetric matrix that may be badly scaled, singular or indefinite."""
 
 import numpy as np
 from scipy.linalg import lapack
 
 from thalweg._types import EPSILON, Array, Operator
 
+_LARGEST_SHIFT = 1e-3  # Rounding, even in float32, does not make an eigenvalue this negative.
+_LEAST_EIGENVALUE = 1e-8
+
 
 def inverse(matrix: Array) -> Operator:
-    """Factor a positive semi-definite matrix, overwriting it, and return v -> matrix⁻¹v.
+    """Overwrite a symmetric matrix, and return v -> M⁻¹v for a positive definite M close to it.
 
     The matrix is scaled to a unit diagonal, and then shifted by the least amount that lets
     Cholesky's method succeed. A direction without curvature thus gets a long but finite step.
+    If no small shift will do, the eigenvalues lose their signs, so that a Newton step leads away
+    from a saddle instead of toward it.
     """
-    diagonal = matrix.diagonal()
-    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    signs, sizes = np.where(matrix.diagonal() < 0, -1.0, 1.0), np.abs(matrix.diagonal())
+    scale = 1 / np.sqrt(np.where(sizes > 0, sizes, 1.0))
     matrix *= scale
     matrix *= scale[:, None]
     shift = 8 * EPSILON * len(matrix) ** 0.5
-    while True:
-        np.fill_diagonal(matrix, 1 + shift)
+    while shift < _LARGEST_SHIFT:
+        np.fill_diagonal(matrix, signs + shift)
         factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
-        if not failed or shift > len(matrix):  # Only a NaN survives so large a shift.
+        if not failed:
             return lambda v: scale * lapack.dpotrs(factor, scale * v, lower=True)[0]
         shift *= 100
+    values, vectors = np.linalg.eigh(np.nan_to_num(matrix, posinf=0, neginf=0))
+    values = np.maximum(np.abs(values), _LEAST_EIGENVALUE)
+    return lambda v: scale * (vectors @ ((scale * v) @ vectors / values))

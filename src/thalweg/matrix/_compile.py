@@ -91,6 +91,34 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
+def scalar_function(function: Callable[[float, float], Any]) -> Any:
+    """Compile a user's function from two floats to three. `call` takes the result's `address`.
+
+    As a mere address it never enters a cached kernel, which would outlive an edit to it.
+    """
+    inner = numba.njit(error_model="numpy")(getattr(function, "py_func", function))
+
+    def outer(a: float, b: float, out: Any) -> None:
+        first, second, third = inner(a, b)
+        out[0], out[1], out[2] = first, second, third
+
+    return numba.cfunc("void(float64, float64, CPointer(float64))")(outer)
+
+
+@intrinsic
+def call(_: Any, address: Any, a: Any, b: Any) -> Any:
+    """The three results of a `scalar_function`."""
+    results = types.UniTuple(types.float64, 3)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double, out = ir.DoubleType(), cgutils.alloca_once(builder, context.get_value_type(results))
+        kind = ir.FunctionType(ir.VoidType(), [double, double, out.type])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [*arguments[1:], out])
+        return builder.load(out)
+
+    return results(types.intp, types.float64, types.float64), generate
+
+
 class _Notice(event.Listener):
     """Tells a person at a terminal, once, why the first run is slow."""
 

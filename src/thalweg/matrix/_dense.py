@@ -58,6 +58,19 @@ class DenseRows(NamedTuple):
             for k in range(len(factors)):
                 w[-1, k] += factors[k] * self.constant
 
+    def entries(self, i: int) -> range:
+        return range(np.uint64(len(self.centre)))
+
+    def entry(self, i: int, place: int) -> tuple[int, float]:
+        return place, self.values[i, place] - self.centre[place]
+
+    def tally(self, i: int, hits: Array, met: Array, n_met: int) -> int:
+        for j in range(len(self.centre)):
+            hits[j] += 1
+        for j in range(n_met, len(self.centre)):
+            met[j] = j
+        return len(self.centre)
+
     def prefetch(self, soon: int, later: int) -> None:
         prefetch(self.values[soon], 0)  # The hardware follows a long row by itself.
 
@@ -72,15 +85,19 @@ class DenseMatrix(Matrix):
     values: Array
 
     @classmethod
-    def wrap(cls, X: Array, intercept: bool, threads: Threads) -> Self:
+    def wrap(cls, X: Array, intercept: bool, threads: Threads, centred: bool) -> Self:
         """View X, and measure its rows."""
-        centre = _centre(X) if intercept else np.zeros(X.shape[1])
+        centre = _centre(X) if centred else np.zeros(X.shape[1])
         matrix = cls(float(intercept), centre, np.empty(len(X)), read_only(X))
         threads.map(cls._measure, matrix.split(threads.count))
         return matrix
 
     def __getitem__(self, rows: slice) -> Self:
         return replace(self, values=self.values[rows], squared_norms=self.squared_norms[rows])
+
+    def take(self, rows: Array) -> Self:
+        values = read_only(np.ascontiguousarray(self.values[rows]))
+        return replace(self, values=values, squared_norms=self.squared_norms[rows])
 
     @property
     def compiled(self) -> DenseRows:

@@ -49,11 +49,26 @@ class RowCurvature(NamedTuple):
 class Rows(Protocol):
     """A matrix as kernels see it. `w` is a vector, or has a column for each score."""
 
+    @property
+    def constant(self) -> float: ...
+
     def dot(self, i: int, w: Array, out: Array) -> None:
         """Set `out` to row i's scores."""
 
     def axpy(self, i: int, factors: Array, w: Array) -> None:
         """Add row i, times each score's factor, to `w`."""
+
+    def entries(self, i: int) -> range:
+        """The places of row i's stored entries, without the constant."""
+
+    def entry(self, i: int, place: int) -> tuple[int, float]:
+        """The column and the value at one of those places."""
+
+    def tally(self, i: int, hits: Array, met: Array, n_met: int) -> int:
+        """Count a hit on each of row i's columns, and list those that had none in `met`.
+
+        Return the new length of that list.
+        """
 
     def prefetch(self, soon: int, later: int) -> None:
         """Start loading a row that a shuffled epoch will visit soon, and finding a later one."""
@@ -91,6 +106,10 @@ class Matrix(ABC):
     @abstractmethod
     def __getitem__(self, rows: slice) -> Self:
         """A view of consecutive rows."""
+
+    @abstractmethod
+    def take(self, rows: Array) -> Self:
+        """A copy of any rows."""
 
     @property
     @abstractmethod

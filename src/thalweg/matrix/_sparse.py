@@ -33,7 +33,7 @@ class SparseMatrix(Matrix):
     indptr: Array
 
     @classmethod
-    def wrap(cls, X: Any, intercept: bool, threads: Threads) -> Self:
+    def wrap(cls, X: Any, intercept: bool, threads: Threads, centred: bool) -> Self:
         """View X, check that kernels can trust its structure, and measure its rows.
 
         Two rare cases need a copy: duplicate entries, and the values of offset columns.
@@ -52,12 +52,25 @@ class SparseMatrix(Matrix):
             raise ValueError(f"X is malformed: a column index lies outside 0 to {X.shape[1] - 1}.")
         if not rising and kernels.has_duplicates(matrix.compiled, np.full(X.shape[1], -1)):
             summed = X.tocoo(copy=True).tocsr()
-            return cls.wrap(summed, intercept, threads)
-        return matrix._centred(threads) if intercept else matrix
+            return cls.wrap(summed, intercept, threads, centred)
+        return matrix._centred(threads) if centred else matrix
 
     def __getitem__(self, rows: slice) -> Self:
         indptr = self.indptr[rows.start : rows.stop + 1]
         return replace(self, indptr=indptr, squared_norms=self.squared_norms[rows])
+
+    def take(self, rows: Array) -> Self:
+        indptr = np.zeros(len(rows) + 1, np.uint64)
+        np.cumsum(self.indptr[rows + 1] - self.indptr[rows], out=indptr[1:])
+        data, indices = (np.empty(indptr[-1], like.dtype) for like in (self.data, self.indices))
+        kernels.copy_rows(self.compiled, rows, data, indices)
+        return replace(
+            self,
+            data=read_only(data),
+            indices=read_only(indices),
+            indptr=indptr,
+            squared_norms=self.squared_norms[rows],
+        )
 
     @lazy
     def compiled(self) -> SparseRows:

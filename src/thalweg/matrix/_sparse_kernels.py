@@ -28,6 +28,17 @@ class SparseRows(NamedTuple):
     def entries(self, i: int) -> range:
         return range(self.indptr[i], self.indptr[i + 1])
 
+    def entry(self, i: int, place: int) -> tuple[int, float]:
+        return self.indices[place], self.data[place]
+
+    def tally(self, i: int, hits: Array, met: Array, n_met: int) -> int:
+        for p in self.entries(i):
+            j = self.indices[p]
+            met[n_met] = j  # Kept only if it is new. A branch here could not be predicted.
+            n_met += hits[j] == 0
+            hits[j] += 1
+        return n_met
+
     def dot(self, i: int, w: Array, out: Array) -> None:
         if w.ndim == 1:
             # Two scalar sums: on short rows they beat the gathers that one would compile to.
@@ -173,6 +184,15 @@ def half_gram(rows: SparseRows, weights: Array, half: Array) -> None:
                 line_b[-1] += b * rows.constant
                 p += _TWO
             half[-1, -1] += weights[i] * rows.constant**2
+
+
+@kernel
+def copy_rows(rows: SparseRows, chosen: Array, data: Array, indices: Array) -> None:
+    at = np.uint64(0)
+    for i in chosen:
+        for p in rows.entries(i):
+            data[at], indices[at] = rows.data[p], rows.indices[p]
+            at += _ONE
 
 
 @kernel

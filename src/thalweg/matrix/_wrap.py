@@ -13,11 +13,11 @@ from thalweg.matrix._threads import Threads
 _LARGEST_VALUE = 1e140  # Its square, summed over rows and multiplied by C, must stay finite.
 
 
-def as_matrix(X: Any, intercept: bool, threads: Threads) -> Matrix:
+def as_matrix(X: Any, intercept: bool, threads: Threads, centred: bool = True) -> Matrix:
     """View a dense or CSR matrix of floats. The pass that measures its rows also finds any NaN."""
     storage = SparseMatrix if sparse.issparse(X) else DenseMatrix
     with np.errstate(all="ignore"):
-        matrix = storage.wrap(X, intercept, threads)
+        matrix = storage.wrap(X, intercept, threads, centred and intercept)
     if not matrix.squared_norms.max() <= _LARGEST_VALUE**2:
         row = int(np.argmin(matrix.squared_norms <= _LARGEST_VALUE**2))
         entries = sparse.coo_array(X[row : row + 1])

@@ -32,16 +32,16 @@ def hessian(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Array:
     if f.loss.shift_invariant:
         # Each row of D adds up to 0, so the blocks off the diagonal give those on it.
         for k, m in itertools.combinations(range(n_scores), 2):
-            f.meter.passes += 1
+            f.meter.count()
             ties = f.blocks.sum(_gram, f.shards, curvature, k, m)
             whole[:, k, :, m] = whole[:, m, :, k] = -ties
             whole[:, k, :, k] += ties
             whole[:, m, :, m] += ties
     else:
-        f.meter.passes += 1
+        f.meter.count()
         whole[:, 0, :, 0] = f.blocks.sum(_gram, f.shards, curvature, 0, 0)
     matrix = whole.reshape(f.size, f.size)
-    matrix.flat[:: f.size + 1] += _ridge(f).ravel()
+    matrix.flat[:: f.size + 1] += ridge(f).ravel()
     return matrix
 
 
@@ -77,17 +77,32 @@ def preconditioner(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Opera
     return lambda v: centred(solve(centred(v)))
 
 
-def _diagonal(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Operator:
-    f.meter.passes += 1
-    squares = f.blocks.sum(_column_squares, f.shards, curvature).ravel()
-    share, width = _DIAGONAL_SHARE, f.shape[0] / f.profile.n_rows
-    if width > 1:
+def first_order_scales(f: "LinearObjective", squares: Array, n_rows: float) -> Array:
+    """Scales for a method that learns no curvature, from Σ cost·x² for each column.
+
+    Such a method never meets the flat directions among collinear indicators unless scaling leads
+    it there, and then SAGA takes ten times the epochs. So only columns of large values are scaled.
+    """
+    squares = np.repeat(f.loss.sharpness * squares, f.n_scores)
+    level = min(float(squares[: -f.n_scores].max()), n_rows)
+    return _reciprocal(f, squares, n_rows, min(_DIAGONAL_SHARE, 1 / max(level, 1)))
+
+
+def _reciprocal(f: "LinearObjective", squares: Array, n_rows: float, share: float) -> Array:
+    """A diagonal preconditioner, from this share of the diagonal of XᵀDX."""
+    if (width := f.shape[0] / n_rows) > 1:
         # Unscaled, the search stays in the span of the rows and never meets the other, nearly
         # flat directions. So scale only columns that dwarf a typical eigenvalue of that span.
         typical = width * float(np.median(squares[:: 1 + f.size // 1000]))
-        share /= max(typical, 1.0)
-    diagonal = np.maximum(share * squares, _ridge(f).ravel())
-    reciprocal = 1 / np.where(diagonal > 0, diagonal, share)
+        share = min(share, _DIAGONAL_SHARE / max(typical, 1.0))
+    diagonal = np.maximum(share * squares, ridge(f).ravel())
+    return 1 / np.where(diagonal > 0, diagonal, share)
+
+
+def _diagonal(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Operator:
+    f.meter.count()
+    squares = f.blocks.sum(_column_squares, f.shards, curvature).ravel()
+    reciprocal = _reciprocal(f, squares, f.profile.n_rows, _DIAGONAL_SHARE)
     return lambda v: reciprocal * v
 
 
@@ -95,10 +110,10 @@ def _sampled(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Operator:
     size = _ROWS_PER_COLUMN * f.shape[0]
     rates = size / f.blocks.sum(_total_importance, f.shards, curvature)
     solves = []
-    for k, ridge in enumerate(_ridge(f).T):
-        f.meter.passes += min(1.0, size / f.profile.n_rows)
+    for k, diagonal in enumerate(ridge(f).T):
+        f.meter.count(min(1.0, size / f.profile.n_rows))
         block = f.blocks.sum(_sampled_gram, f.shards, curvature, k, rates[k])
-        block.flat[:: len(block) + 1] += ridge
+        block.flat[:: len(block) + 1] += diagonal
         solves.append(inverse(block))
 
     def solve(v: Array) -> Array:
@@ -108,11 +123,11 @@ def _sampled(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Operator:
     return solve
 
 
-def _ridge(f: "LinearObjective") -> Array:
+def ridge(f: "LinearObjective") -> Array:
     """The penalty's diagonal, with a column for each score."""
-    ridge = np.zeros(f.size)
-    ridge[f.penalised] = f.penalty.curvature
-    return ridge.reshape(f.shape[0], -1)
+    diagonal = np.zeros(f.size)
+    diagonal[f.penalised] = f.penalty.curvature
+    return diagonal.reshape(f.shape[0], -1)
 
 
 def _fits(f: "LinearObjective", entries: int) -> bool:

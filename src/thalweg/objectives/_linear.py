@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,11 +10,22 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
 from thalweg.losses._loss import Loss
-from thalweg.losses._piecewise import Piecewise
-from thalweg.matrix._blocks import Blocks, Kept, add, reads_rows
+from thalweg.losses._piecewise import Piecewise, Squared
+from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks, add, reads_rows
 from thalweg.matrix._matrix import RowCurvature
+from thalweg.matrix._threads import Threads
 from thalweg.objectives import _certificate, _hessian
-from thalweg.objectives._objective import MOST_FACTORED, Bound, Dual, Ray, Trait, Trial
+from thalweg.objectives._objective import (
+    MOST_FACTORED,
+    Bound,
+    Dual,
+    Meter,
+    Objective,
+    Point,
+    Ray,
+    Trait,
+    Trial,
+)
 from thalweg.objectives._shard import Position, Shard
 from thalweg.penalties._penalty import Penalty
 
@@ -26,21 +37,23 @@ class Profile(NamedTuple):
     """What is known of the data without reading it. Costs are as in `Matrix`."""
 
     n_rows: int
+    n_live: int  # The rows with any weight.
     pass_cost: float
     gram_cost: float
     least_cost: float  # Of the rows that count.
     stiffness: float  # The mean of cost·‖x‖², which sets the pace of dual methods.
 
-
-@dataclass
-class Meter:
-    """Counts passes over the data, for an objective and those derived from it."""
-
-    passes: float = 0.0
+    @classmethod
+    def of(cls, whole: Shard) -> Self:
+        X, costs = whole.X, whole.costs
+        least_cost = float(costs.min() or costs[costs > 0].min())
+        n_live = int(np.count_nonzero(costs))
+        stiffness = float(costs @ X.squared_norms) / n_live
+        return cls(X.n_rows, n_live, X.pass_cost, X.gram_cost, least_cost, stiffness)
 
 
 @dataclass(frozen=True, eq=False)
-class LinearObjective:
+class LinearObjective(Objective):
     """The flat weights are a C-ordered array of `shape`: a row a feature, then the intercepts.
 
     Without an intercept, the last row meets a column of zeros and the penalty holds it at 0.
@@ -57,12 +70,16 @@ class LinearObjective:
     meter: Meter = field(default_factory=Meter)
 
     @classmethod
-    def in_memory(cls, whole: Shard, penalty: Penalty, blocks: Blocks) -> Self:
-        """The objective on rows that this process holds."""
+    def in_memory(
+        cls, whole: Shard, penalty: Penalty, blocks: Blocks, constant: Array | None = None
+    ) -> Self:
+        """The objective on rows that this process holds.
+
+        Rows that may lack a class need to be given the null model's `constant` scores.
+        """
         X, costs = whole.X, whole.costs
-        constant = whole.loss.best_constant(whole.targets, costs)
-        least_cost = float(costs.min() or costs[costs > 0].min())
-        stiffness = float(costs @ X.squared_norms) / np.count_nonzero(costs)
+        if constant is None:
+            constant = whole.loss.best_constant(whole.targets, costs)
         return cls(
             blocks,
             blocks.scatter(whole),
@@ -70,7 +87,7 @@ class LinearObjective:
             penalty,
             shape=(X.n_columns, *constant.shape),
             null_intercept=constant if X.constant else None,
-            profile=Profile(X.n_rows, X.pass_cost, X.gram_cost, least_cost, stiffness),
+            profile=Profile.of(whole),
             whole=whole,
         )
 
@@ -90,11 +107,15 @@ class LinearObjective:
     @lazy
     def traits(self) -> frozenset[Trait]:
         holds = {
+            Trait.LINEAR: True,
             Trait.SMOOTH: self.loss.smooth,
             Trait.SMALL: self.size <= MOST_FACTORED,
             Trait.PENALISED: self.penalty.curvature > 0,
             Trait.ROWS: self.whole is not None,
             Trait.PIECEWISE: isinstance(self.loss, Piecewise),
+            Trait.QUADRATIC: isinstance(self.loss, Squared),
+            Trait.TERMS: self.whole is not None,
+            Trait.FREE: True,
         }
         return frozenset(trait for trait in Trait if holds[trait])
 
@@ -127,18 +148,47 @@ class LinearObjective:
 
     def pull_back(self, dual: Dual) -> Array:
         """Xᵀ(costs·dual), flat."""
-        self.meter.passes += 1
+        self.meter.count()
         return self.blocks.sum(Shard.pull_back, self.shards, dual).ravel()
 
     @lazy
     def column_norms(self) -> Array:
         """√(Σ cost·x²) for each column."""
-        self.meter.passes += 1
+        self.meter.count()
         return np.sqrt(self.blocks.sum(_column_squares, self.shards))
 
+    @lazy
+    def scales(self) -> Array:
+        return _hessian.first_order_scales(self, self.column_norms**2, self.profile.n_live)
 
-class LinearPoint:
+    @lazy
+    def live_rows(self) -> Array:
+        """The rows that have any weight. Each is a term."""
+        assert self.whole is not None
+        return np.flatnonzero(self.whole.costs)
+
+    @property
+    def n_terms(self) -> int:
+        return self.profile.n_live
+
+    def sample(self, terms: Array) -> Self:
+        assert self.whole is not None
+        part = self.whole.take(self.live_rows[terms], self.n_terms / len(terms))
+        blocks = LocalBlocks([0, len(terms)], Threads(1))
+        return replace(
+            self,
+            blocks=blocks,
+            shards=blocks.scatter(part),
+            profile=Profile.of(part),
+            whole=part,
+            meter=Meter(self.meter, len(terms) / self.profile.n_rows),
+        )
+
+
+class LinearPoint(Point):
     """See `Point`. The scores stay with their blocks, so a line search never reads X again."""
+
+    objective: LinearObjective
 
     def __init__(
         self, objective: LinearObjective, w: Array, shortcut: Callable[[], Located] | None = None
@@ -150,7 +200,7 @@ class LinearPoint:
         if self._shortcut is not None:
             return self._shortcut()
         f = self.objective
-        f.meter.passes += 1
+        f.meter.count()
         return f.blocks.run(Shard.locate, f.shards, self.w.reshape(f.shape))
 
     @property
@@ -183,7 +233,7 @@ class LinearPoint:
 
     def hvp(self, v: Array) -> Array:
         f = self.objective
-        f.meter.passes += 1
+        f.meter.count()
         product = f.blocks.sum(Shard.sandwich, f.shards, self.curvature, v.reshape(f.shape)).ravel()
         product[f.penalised] += f.penalty.curvature * v[f.penalised]
         return product
@@ -196,7 +246,7 @@ class LinearPoint:
 
     def along(self, direction: Array) -> Ray:
         f = self.objective
-        f.meter.passes += 1
+        f.meter.count()
         velocity = f.blocks.map(Shard.scores, f.shards, direction.reshape(f.shape))
         penalty = f.penalty.along(self.w[f.penalised], direction[f.penalised])
 
@@ -207,9 +257,24 @@ class LinearPoint:
             def point() -> LinearPoint:
                 return LinearPoint(f, self.w + step * direction, lambda: (moved, loss[0]))
 
-            return Trial(step, value, slope, point)
+            return Trial(step, value, lambda: slope, point)
 
         return trial
+
+    def descended(self, steps: Array) -> "LinearPoint":
+        f, w = self.objective, self.w - steps * self.loss_gradient
+        w[f.penalised] = f.penalty.prox(w[f.penalised], steps[f.penalised])
+        return f.at(w)
+
+    def blended(self, dual: Dual | None, share: float) -> Dual | None:
+        f = self.objective
+        if f.loss.smooth:
+            return None
+        return self.slopes if dual is None else f.blocks.map(_blend, dual, self.slopes, share)
+
+    @property
+    def magnitude(self) -> float:
+        return self.value
 
     def bound(self, dual: Dual | None = None) -> Bound:
         if dual is None:
@@ -229,6 +294,10 @@ class LinearPoint:
 
 def _slopes(position: Position) -> Array:
     return position.slopes
+
+
+def _blend(dual: Array, slopes: Array, share: float) -> Array:
+    return np.asarray(dual + share * (slopes - dual))
 
 
 @reads_rows

@@ -1,9 +1,15 @@
 """All that a batch solver knows of a model: flat vectors, and never the scores."""
 
 import enum
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
 from thalweg.matrix._blocks import Kept
 
@@ -11,16 +17,21 @@ Dual = Kept[Any]
 """Dual variables, which stay with their row blocks."""
 
 MOST_FACTORED = 10_000  # Weights. The Hessian then takes 800 MB.
+_ABYSS = 1e40
 
 
 class Trait(enum.Enum):
     """Something that an objective may offer and a solver may need, in words for a refusal."""
 
+    LINEAR = "a linear model"
     SMOOTH = "a differentiable loss"
     SMALL = f"at most {MOST_FACTORED:,} weights"
     PENALISED = "the l2 penalty"
     ROWS = "all rows in memory"
     PIECEWISE = "a piecewise linear or quadratic loss"
+    QUADRATIC = "a quadratic objective"
+    TERMS = "a sum of terms that it can sample"
+    FREE = "weights without bounds"
 
 
 class Bound(NamedTuple):
@@ -34,68 +45,153 @@ class Bound(NamedTuple):
         return self.lower - self.rounding
 
 
-class Trial(NamedTuple):
-    """The objective at one step along a direction."""
+@dataclass
+class Meter:
+    """Counts passes over the data. A pass over a sample counts toward the whole by its share."""
+
+    whole: "Meter | None" = None
+    share: float = 1.0
+    passes: float = 0.0
+
+    def count(self, passes: float = 1.0) -> None:
+        self.passes += passes
+        if self.whole is not None:
+            self.whole.count(self.share * passes)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The objective at one step along a direction. What a search may not need is deferred."""
 
     step: float
     value: float
-    slope: float
-    point: Callable[[], "Point"]  # Deferred, since most trials are rejected.
+    find_slope: Callable[[], float]
+    point: Callable[[], "Point"]
+    bent: bool = False  # Whether a bound has turned the path.
+
+    @lazy
+    def slope(self) -> float:
+        return self.find_slope() if math.isfinite(self.value) else math.nan
 
 
 Ray = Callable[[float], Trial]
 
 
-class Point(Protocol):
-    """The objective at one weight vector. Each part is computed when first asked for."""
+class Point(ABC):
+    """The objective at one weight vector. Each part is computed when first asked for.
+
+    A value, a gradient and Hessian products are enough. A model overrides the rest where its
+    structure offers something cheaper or better.
+    """
+
+    objective: "Objective"
+    w: Array
 
     @property
-    def objective(self) -> "Objective": ...
-
-    @property
-    def w(self) -> Array: ...
-
-    @property
+    @abstractmethod
     def value(self) -> float: ...
 
     @property
+    @abstractmethod
     def gradient(self) -> Array: ...
 
+    @abstractmethod
     def hvp(self, v: Array) -> Array:
         """The Hessian times v."""
 
     def hessian(self) -> Array:
-        """The Hessian as a matrix."""
+        """The Hessian as a new matrix."""
+        columns = np.array([self.hvp(v) for v in np.eye(len(self.w))])
+        return np.asarray((columns + columns.T) / 2)
 
     def preconditioner(self) -> Operator:
         """An approximate inverse of the Hessian, at about the cost of a few products with it."""
+        scales = self.objective.scales
+        return lambda v: scales * v
 
     def along(self, direction: Array) -> Ray:
         """The objective on a line through this point."""
 
+        def trial(step: float) -> Trial:
+            point = self.objective.at(self.w + step * direction)
+            return Trial(
+                step, point.value, lambda: float(point.gradient @ direction), lambda: point
+            )
+
+        return trial
+
+    def descended(self, steps: Array) -> "Point":
+        """The point after a gradient step of these lengths, proximal where that is possible."""
+        return self.objective.at(self.w - steps * self.gradient)
+
+    def blended(self, dual: Dual | None, share: float) -> Dual | None:
+        """`dual`, moved by this share toward the slopes here, where averages certify better."""
+        return None
+
     def bound(self, dual: Dual | None = None) -> Bound:
         """A lower bound on the optimum, from a solver's dual variables or from the slopes here."""
+        return Bound(-math.inf, 0.0)
 
     def refreshed(self) -> "Point":
         """This point, free of any error that incremental updates have gathered."""
+        return self
+
+    @property
+    def free(self) -> Array | None:
+        """Which weights may move, if there are bounds. All derivatives are 0 for the others."""
+        return None
+
+    def on_face(self, operator: Operator) -> Operator:
+        """A symmetric operator, restricted to the free weights."""
+        free = self.free
+        return operator if free is None else lambda v: free * operator(free * v)
+
+    @property
+    def unbounded(self) -> "Point":
+        """The same point with the derivatives that it would have without bounds."""
+        return self
+
+    @property
+    def magnitude(self) -> float:
+        """What a decrease of the value is large or small beside."""
+        return abs(self.objective.null.value - self.value)
 
 
-class Objective(Protocol):
+class Objective(ABC):
     """A function to minimise."""
 
     @property
+    @abstractmethod
     def traits(self) -> frozenset[Trait]: ...
 
     @property
+    @abstractmethod
     def null(self) -> Point:
-        """The best model that ignores the features."""
+        """Where progress is measured from. For a model, the best one that ignores the features."""
 
     @property
+    @abstractmethod
     def passes(self) -> float:
         """How many times the data has been read so far."""
 
+    @abstractmethod
+    def at(self, w: Array) -> Point: ...
+
+    @lazy
+    def scales(self) -> Array:
+        """A diagonal stand-in for the inverse Hessian. By default the first step has length 1."""
+        return np.full(len(self.null.w), 1 / (float(np.linalg.norm(self.null.gradient)) or 1.0))
+
     @property
     def escape_level(self) -> float:
-        """A value which, if undercut, proves that no finite weights are optimal."""
+        """A value which, if undercut, shows that no finite weights are optimal."""
+        return -_ABYSS * (1 + abs(self.null.value))
 
-    def at(self, w: Array) -> Point: ...
+    @property
+    def n_terms(self) -> int:
+        """How many terms the objective is the sum of."""
+        return 1
+
+    def sample(self, terms: Array) -> "Objective":
+        """An unbiased estimate of the whole from these terms."""
+        return self

@@ -1,6 +1,6 @@
 """One block's share of a linear objective, and the work that is done where it lives.
 
-Every public method is a task for `Blocks`.
+The methods are tasks for `Blocks`.
 """
 
 from dataclasses import dataclass, replace
@@ -32,6 +32,11 @@ class Shard:
 
     def __getitem__(self, rows: slice) -> Self:
         return replace(self, X=self.X[rows], targets=self.targets[rows], costs=self.costs[rows])
+
+    def take(self, rows: Array, factor: float) -> Self:
+        """A copy of these rows, with their costs multiplied."""
+        costs = factor * self.costs[rows]
+        return replace(self, X=self.X.take(rows), targets=self.targets[rows], costs=costs)
 
     @reads_rows
     def scores(self, w: Array) -> Array:

@@ -25,6 +25,10 @@ class Penalty(ABC):
     def gradient(self, w: Array) -> Array:
         """∇R(w)."""
 
+    def prox(self, w: Array, steps: Array) -> Array:
+        """The v that minimises R(v) + Σ (v - w)²/(2·steps)."""
+        return w / (1 + self.curvature * steps)
+
     def along(self, w: Array, direction: Array) -> Callable[[float], tuple[float, float]]:
         """The value and slope at w + step·direction, at no further cost for each step."""
         value, slope = self.value(w), float(self.gradient(w) @ direction)

@@ -60,8 +60,8 @@ class AugmentedLagrangian(Solver):
                 yield Iterate(inner.moved_to(f), inner.slopes, math.inf, current)
             width = min(max(current.width * narrowing, _LEAST_WIDTH), _COLD_WIDTH)
             point, current = inner.moved_to(f), _Round(inner.slopes, width)
-            guess = None if Trait.PENALISED in f.traits else complementarity(point, inner.slopes)
-            yield Iterate(point, inner.slopes, guess, current)
+            slack = None if Trait.PENALISED in f.traits else complementarity(point, inner.slopes)
+            yield Iterate(point, inner.slopes, slack, current, slackness=slack)
 
 
 def _is_solved(point: LinearPoint, current: _Round) -> bool:

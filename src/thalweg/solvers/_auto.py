@@ -11,6 +11,7 @@ from thalweg.objectives._objective import Trait
 from thalweg.solvers._adaptive_newton import CG_PASSES, AdaptiveNewton
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._dual_ascent import DCA
+from thalweg.solvers._lbfgs import LBFGS
 from thalweg.solvers._solver import Iterate, Solver
 
 # The passes that dual ascent may spend on one more digit. Each is about what the method that
@@ -26,12 +27,16 @@ _HOPELESS_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not 
 class Auto(Solver):
     """Start with dual ascent where it is likely to win, and hand over if it stalls.
 
-    Smooth losses finish with Newton's method, and hinge with the augmented Lagrangian.
+    Smooth losses finish with Newton's method, and hinge with the augmented Lagrangian. A function
+    that is not a linear model gets L-BFGS.
     """
 
     name = "auto"
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
+        if Trait.LINEAR not in start.point.objective.traits:
+            yield from LBFGS().signed(start)
+            return
         f = cast(LinearObjective, start.point.objective)
         if start.method in (None, DCA.name) and (patience := _patience_with_dual_ascent(f)):
             record, record_at = math.inf, f.passes

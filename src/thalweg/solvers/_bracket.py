@@ -1,30 +1,30 @@
 """What a run knows of the optimum: the best point above it, and the best bound below it."""
 
-from thalweg._types import EPSILON
-from thalweg.objectives._objective import Bound, Dual, Objective, Trait
+import math
+
+from thalweg.objectives._objective import Bound, Objective, Trait
+from thalweg.solvers._gauge import Gauge
+from thalweg.solvers._line_search import NOISE
 from thalweg.solvers._newton import decrement
+from thalweg.solvers._report import Reason
 from thalweg.solvers._solver import Iterate
 
-_NOISE = 64 * EPSILON  # The relative error of a value, where no certificate supplies one.
 _ZERO = 1e-12  # Of f_null. An unpenalised fit that gets below this has interpolated the data.
 _PROGRESS = 0.01  # Of the gap, or of the tolerance.
 
 
-class Bracket:
+class Bracket(Gauge):
     """Without a penalty nothing can be proven, and the lower end is the latest estimate."""
 
     def __init__(self, objective: Objective, tol: float) -> None:
         self._traits, self._tol = objective.traits, tol
         self.certified = Trait.PENALISED in objective.traits
         self.point = objective.null
-        self.dual: Dual | None = None
+        self._floor = objective.escape_level
+        self._guess_error = 1.0  # The ratio of the last measured gap to its guess.
         self._null_value = self.point.value
         self._bound = Bound(0.0, 0.0)  # No objective here is ever negative.
         self._milestone = self.value, self.gap, 0.0
-
-    @property
-    def value(self) -> float:
-        return self.point.value
 
     @property
     def gap(self) -> float:
@@ -46,24 +46,33 @@ class Bracket:
         target = self.target if self.value < self._null_value else self._tol * self.value / 2
         return max(target, self._bound.rounding)
 
-    @property
-    def at_floor(self) -> bool:
-        """Whether rounding errors make up most of the gap."""
-        return self.gap <= 2 * self._bound.rounding
-
     def include(self, iterate: Iterate, last: bool) -> None:
         """Keep the iterate's point and bound, each if it is the best so far."""
         decrease = self.value - iterate.point.value
         if not self.certified:
             self._bound = self._estimate(iterate, decrease, last)
-        elif (bound := iterate.point.bound(iterate.dual)).proven >= self._bound.proven:
-            self._bound, self.dual = bound, iterate.dual
+        else:
+            self._prove(iterate)
+            if last and decrease <= 0 and self.value == self._null_value:  # It may be optimal.
+                self._prove(Iterate(self.point))
         if decrease >= -self._bound.rounding:  # When values cannot tell, the later is better.
             self.point = iterate.point
+        if iterate.guess and iterate.guess < math.inf:
+            self._guess_error = self.gap / iterate.guess
 
-    def refresh(self) -> None:
-        """Recompute the best value from X, since incremental scores drift."""
-        self.point = self.point.refreshed()
+    def is_promising(self, guess: float) -> bool:
+        return guess * self._guess_error <= self.expected_target
+
+    def verdict(self, n_iter: int) -> Reason | None:
+        if self.value < self._floor:
+            return "separable"
+        if self.gap <= self.target:
+            return "tolerance"
+        return "rounding" if n_iter > 0 and self.gap <= 2 * self._bound.rounding else None
+
+    def excuse(self) -> Reason:
+        """Within tol of f, all that is left unresolved is an f_null - f too small to matter."""
+        return "rounding" if self.relative_gap <= self._tol else "stalled"
 
     def has_narrowed(self) -> bool:
         """Whether either end has moved appreciably since this was last so."""
@@ -77,14 +86,18 @@ class Bracket:
             self._milestone = self.value, min(self.gap, gap), max(self._bound.lower, lower)
         return narrowed
 
+    def _prove(self, iterate: Iterate) -> None:
+        if (bound := iterate.point.bound(iterate.dual)).proven >= self._bound.proven:
+            self._bound, self.dual = bound, iterate.dual
+
     def _estimate(self, iterate: Iterate, decrease: float, last: bool) -> Bound:
         value, negligible = iterate.point.value, self.expected_target
         if value <= _ZERO * self._null_value:
             return Bound(_ZERO * self._null_value, 0.0)
         if Trait.SMOOTH not in self._traits:
-            excess = value if iterate.guess is None else iterate.guess
+            excess = value if iterate.slackness is None else iterate.slackness
         elif last or decrease <= negligible:  # Only then is it worth a solve with the Hessian.
             excess = decrement(iterate.point, negligible)
         else:
             excess = decrease
-        return Bound(max(value - excess, 0.0), _NOISE * value)
+        return Bound(max(value - excess, 0.0), NOISE * value)

@@ -1,15 +1,61 @@
 """The solvers by name, and which of them apply to an objective."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from thalweg.objectives._objective import Objective
+from thalweg.solvers._adaptive_steps import Adadelta, Adagrad, Adam, RMSprop
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
+from thalweg.solvers._checks import check_choice
+from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
 from thalweg.solvers._lbfgs import LBFGS
+from thalweg.solvers._linear_cg import LinearCG
 from thalweg.solvers._newton import Newton, NewtonCG
+from thalweg.solvers._nonlinear_cg import FletcherReeves, PolakRibiere
+from thalweg.solvers._quasi_newton import BFGS, DFP, SR1
+from thalweg.solvers._sgd import SAGA, SGD, SVRG, Momentum, Nesterov
 from thalweg.solvers._solver import Solver
+from thalweg.solvers._stochastic_lbfgs import StochasticLBFGS
+from thalweg.solvers._subgradient import Subgradient
+from thalweg.solvers._subsampled_newton import SubsampledNewton
+from thalweg.solvers._trust_region import TrustRegion
 
-_KINDS: tuple[type[Solver], ...] = (Auto, Newton, NewtonCG, LBFGS, DCA, SDCA, AugmentedLagrangian)
+_KINDS: tuple[type[Solver], ...] = (
+    Auto,
+    *(GradientDescent, LinearCG, FletcherReeves, PolakRibiere),
+    *(Newton, NewtonCG, TrustRegion, SubsampledNewton),
+    *(SR1, DFP, BFGS, LBFGS),
+    *(SGD, Momentum, Nesterov, Adagrad, Adadelta, RMSprop, Adam),
+    *(SVRG, SAGA, StochasticLBFGS),
+    *(DCA, SDCA, AugmentedLagrangian, Subgradient),
+)
 SOLVERS = {kind.name: kind for kind in _KINDS}
+
+
+def as_solver(value: Any) -> Solver:
+    """From a name or an object."""
+    if isinstance(value, Solver):
+        return value
+    check_choice("solver", value, SOLVERS)
+    return SOLVERS[value]()
+
+
+def named(given: Iterable[str | Solver]) -> dict[str, Solver]:
+    """Solvers by the names to show them under. Settings that are not the default are part of it."""
+    solvers = {}
+    for solver in map(as_solver, [given] if isinstance(given, str | Solver) else given):
+        usual = vars(SOLVERS[solver.name]()) if solver.name in SOLVERS else {}
+        unusual = [f"{k}={v}" for k, v in vars(solver).items() if k not in usual or v != usual[k]]
+        solvers[f"{solver.name}({', '.join(unusual)})" if unusual else solver.name] = solver
+    if not solvers:
+        raise ValueError("solvers must name at least one solver.")
+    return solvers
+
+
+class NotApplicableError(ValueError):
+    """A solver's needs are not met."""
 
 
 def check_applies(solver: Solver, objective: Objective) -> None:
@@ -17,4 +63,6 @@ def check_applies(solver: Solver, objective: Objective) -> None:
     if missing := solver.lacks(objective):
         needs = " and ".join(trait.value for trait in missing)
         others = ", ".join(name for name, kind in SOLVERS.items() if not kind.lacks(objective))
-        raise ValueError(f"The solver {solver.name} needs {needs}; these apply here: {others}.")
+        raise NotApplicableError(
+            f"The solver {solver.name} needs {needs}; these apply here: {others}."
+        )

@@ -4,17 +4,27 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from thalweg._types import Array
+from thalweg.objectives._objective import Point
 from thalweg.solvers._bracket import Bracket
+from thalweg.solvers._gauge import Gauge
 from thalweg.solvers._report import Progress, Reason, Report
 from thalweg.solvers._solver import Iterate, Solver
 
-MOST_ITERATIONS = 10_000  # Stands for max_iter=None. Only a method unfit for the data gets there.
 _FIRST_AUDIT = 12  # Guesses can mislead, so the gap is also measured at this iteration,
 _AUDIT_GROWTH = 1.5  # and whenever the run has grown by this factor since the last measurement.
 _PATIENCE = 100  # Iterations without progress that end a run, or half of the run if that is more.
+
+
+class Validation(NamedTuple):
+    """How to score each iterate's weights on held-out data. Higher is better."""
+
+    score: Callable[[Array], float]
+    patience: int | None  # Iterations without a better score that end the run. None only watches.
 
 
 @dataclass(frozen=True)
@@ -30,31 +40,39 @@ class Control:
     """Called with each entry of the trace. A true result stops the fit."""
     interrupted: Callable[[], bool] = lambda: False
     """Whether to give up at once. Only the main thread hears Ctrl-C itself."""
+    validation: Validation | None = None
     started: float = field(default_factory=time.perf_counter)
 
-    @property
-    def seconds(self) -> float:
-        return time.perf_counter() - self.started
 
-
-def solve(solver: Solver, start: Iterate, control: Control) -> tuple[Iterate, Report]:
+def solve(
+    solver: Solver, start: Iterate, control: Control, gauge: Gauge | None = None
+) -> tuple[Iterate, Report]:
     """Run the solver until there is a reason to stop. Return the best point and dual point."""
     with np.errstate(all="ignore"):  # A trial step may overflow; its value then rejects it.
-        run = _Run(solver, start, control)
+        run = _Run(solver, start, control, gauge or Bracket(start.point.objective, control.tol))
         report = run.report(run.follow())
-        return Iterate(run.bracket.point, run.bracket.dual), report
+        return Iterate(run.gauge.point, run.gauge.dual), report
+
+
+class _Favourite(NamedTuple):
+    """The iterate with the best validation score."""
+
+    score: float
+    since: int
+    point: Point
 
 
 class _Run:
     """One fit's running state."""
 
-    def __init__(self, solver: Solver, start: Iterate, control: Control) -> None:
-        self.solver, self.latest, self.control = solver, start, control
+    def __init__(self, solver: Solver, start: Iterate, control: Control, gauge: Gauge) -> None:
+        self.solver, self.latest, self.control, self.gauge = solver, start, control, gauge
         self.objective = start.point.objective
-        self.bracket = Bracket(self.objective, control.tol)
-        self.guess_error = 1.0  # The ratio of the last measured gap to its guess.
         self.n_iter = self.measured_at = self.improved_at = 0
         self.trace: list[Progress] = []
+        self.favourite: _Favourite | None = None
+        self.score: float | None = None
+        self.idle_seconds = self.idle_passes = 0.0  # Spent on validation, and left out.
 
     def follow(self) -> Reason:
         if self.latest.guess is None and (reason := self._measure()):
@@ -63,17 +81,21 @@ class _Run:
             self.n_iter += 1
             if limit := self._limit():
                 return self._measure(last=True) or limit
-            if self._due() and (reason := self._measure()):
+            if reason := self._measure() if self._due() else self._glance():
                 return reason
-        return self._measure(last=True) or self._stuck()
+        return self._measure(last=True) or self.gauge.excuse()
 
     def report(self, reason: Reason) -> Report:
-        last = self.trace[-1]
+        patient = self.control.validation is None or self.control.validation.patience is None
+        if self.favourite and not patient and self.favourite.point.w is not self.gauge.point.w:
+            self.gauge.point = self.favourite.point.refreshed()
+            reason = "validation" if reason in ("tolerance", "rounding") else reason
+        gap, last = self.gauge.relative_gap, self.trace[-1]
         return Report(
-            objective=last.objective,
-            gap=last.gap,
-            certified=self.bracket.certified,
-            converged=reason in ("tolerance", "rounding") and last.gap <= self.control.tol,
+            objective=self.gauge.value,
+            gap=gap,
+            certified=self.gauge.certified,
+            converged=reason in ("tolerance", "rounding") and gap <= self.control.tol,
             reason=reason,
             solver=last.solver,
             n_iter=self.n_iter,
@@ -82,13 +104,17 @@ class _Run:
             trace=tuple(self.trace),
         )
 
+    @property
+    def _seconds(self) -> float:
+        return time.perf_counter() - self.control.started - self.idle_seconds
+
     def _limit(self) -> Reason | None:
         control = self.control
         if control.interrupted():
             raise KeyboardInterrupt
-        if self.n_iter >= (control.max_iter or MOST_ITERATIONS):
+        if self.n_iter >= (control.max_iter or self.solver.budget):
             return "max_iter"
-        if control.max_time is not None and control.seconds >= control.max_time:
+        if control.max_time is not None and self._seconds >= control.max_time:
             return "max_time"
         return None
 
@@ -97,49 +123,60 @@ class _Run:
         guess = self.latest.guess
         if guess is None or self.control.every_iteration:
             return True
+        if self.control.validation and not self.gauge.certified:  # An estimate soon goes stale.
+            return True
         if self.n_iter >= max(_FIRST_AUDIT, _AUDIT_GROWTH * self.measured_at):
             return True
-        return guess * self.guess_error <= self.bracket.expected_target
+        return self.gauge.is_promising(guess)
 
     def _measure(self, last: bool = False) -> Reason | None:
         """Take in the latest iterate. Return a reason to stop, if there is one."""
-        self.measured_at, guess = self.n_iter, self.latest.guess
-        self.bracket.include(self.latest, last)
-        if guess and guess < math.inf:
-            self.guess_error = self.bracket.gap / guess
-        if self.bracket.has_narrowed():
+        self.measured_at = self.n_iter
+        self.gauge.include(self.latest, last)
+        if self.gauge.has_narrowed():
             self.improved_at = self.n_iter
-        if last or self._verdict():
-            self.bracket.refresh()
-        halted = self._record()
-        return self._verdict() or ("callback" if halted else None)
-
-    def _verdict(self) -> Reason | None:
-        bracket = self.bracket
-        if bracket.value < self.objective.escape_level:
-            return "separable"
-        if bracket.gap <= bracket.target:
-            return "tolerance"
-        if bracket.at_floor and self.n_iter > 0:
-            return "rounding"
+        if last or self.gauge.verdict(self.n_iter):
+            self.gauge.refresh()
+        halt = self._record()
+        if verdict := self.gauge.verdict(self.n_iter):
+            return verdict
         if self.n_iter - self.improved_at > max(_PATIENCE, self.improved_at):
-            return self._stuck()
-        return None
+            return self.gauge.excuse()
+        return halt
 
-    def _stuck(self) -> Reason:
-        """Within tol of f, all that is left unresolved is an f_null - f too small to matter."""
-        return "rounding" if self.bracket.relative_gap <= self.control.tol else "stalled"
+    def _glance(self) -> Reason | None:
+        """Validation sees even the iterates whose gap is not worth measuring."""
+        if self.control.validation is None or not self._record():
+            return None
+        return self._measure(last=True)
 
-    def _record(self) -> bool | None:
+    def _record(self) -> Reason | None:
         if self.trace and self.trace[-1].iteration == self.n_iter:
             self.trace.pop()
+        weary = self.control.validation is not None and self._validate(self.control.validation)
         progress = Progress(
             iteration=self.n_iter,
-            seconds=self.control.seconds,
-            passes=self.objective.passes,
-            objective=self.bracket.value,
-            gap=self.bracket.relative_gap,
+            seconds=self._seconds,
+            passes=self.objective.passes - self.idle_passes,
+            objective=self.gauge.value,
+            gap=self.gauge.relative_gap,
             solver=self.latest.method or self.solver.name,
+            score=self.score,
         )
         self.trace.append(progress)
-        return self.control.observe(progress)
+        return "callback" if self.control.observe(progress) else "validation" if weary else None
+
+    def _validate(self, validation: Validation) -> bool:
+        """Score the latest iterate, off the clock. Return whether patience has run out."""
+        seconds, passes, point = self._seconds, self.objective.passes, self.latest.point
+        if point.value < self.gauge.value:
+            self.gauge.point = point
+        self.score, best = validation.score(point.w), self.favourite
+        if best is None or self.score > best.score or math.isnan(best.score):
+            best = _Favourite(self.score, self.n_iter, point)
+        elif self.score == best.score and point.value <= best.point.value:
+            best = best._replace(point=point)
+        self.favourite = best
+        self.idle_seconds += self._seconds - seconds
+        self.idle_passes += self.objective.passes - passes
+        return self.n_iter - best.since >= (validation.patience or math.inf)

@@ -20,9 +20,9 @@ from thalweg.objectives._linear import LinearPoint
 from thalweg.objectives._objective import Dual, Trait
 from thalweg.objectives._shard import Shard
 from thalweg.solvers import _dual_kernels as kernels
+from thalweg.solvers._shuffle import CALL_COST, shuffle
 from thalweg.solvers._solver import Iterate, Solver
 
-_CALL_COST = 2e8  # Return to Python this often, so that Ctrl-C is heard.
 # The intercept's column, as a share of the rows' typical squared norm. A larger one shortens
 # every step, and a smaller one lets the intercept lag.
 _INTERCEPT_SHARE = 0.03
@@ -55,7 +55,7 @@ class DCA(Solver):
         strongest, budget = start.state if isinstance(start.state, _Shrinking) else _Shrinking()
         while True:
             order = ascent.rows.copy()
-            kernels.shuffle(order, ascent.state.seed)
+            shuffle(order, ascent.state.seed)
             active, gap, strongest = ascent.sweep(order, min(strongest, _FIRM))
             if 0 < len(active) < _WORTH_SHRINKING * len(order):
                 strongest = ascent.polish(active, strongest, budget, _POLISHED * gap)
@@ -90,8 +90,8 @@ class _Ascent:
         self.objective = f = start.point.objective
         assert f.whole is not None
         X, costs = f.whole.X, f.whole.costs
-        self.rows, self.previous_gap = np.flatnonzero(costs), math.inf
-        self.rows_per_call = math.ceil(_CALL_COST * X.n_rows / (X.pass_cost * f.n_scores))
+        self.rows, self.previous_gap = f.live_rows, math.inf
+        self.rows_per_call = math.ceil(CALL_COST * X.n_rows / (X.pass_cost * f.n_scores))
 
         # The intercept's column holds `lever`, and so its weight is b / lever.
         typical = float(costs @ X.squared_norms / costs.sum())
@@ -115,7 +115,7 @@ class _Ascent:
             active.append(order[part][:kept])
             gap, strongest = gap + share, max(strongest, pull)
         kernels.move_anchor(self.state)
-        self.objective.meter.passes += len(order) / self.objective.profile.n_rows
+        self.objective.meter.count(len(order) / self.objective.profile.n_rows)
         return np.concatenate(active), gap, strongest
 
     def polish(self, active: Array, strongest: float, passes: float, enough: float) -> float:
@@ -125,7 +125,7 @@ class _Ascent:
         visits, strongest = kernels.polish(
             self.data, self.state, active, strongest, _FIRM, budget, enough
         )
-        self.objective.meter.passes += visits / self.objective.profile.n_rows
+        self.objective.meter.count(visits / self.objective.profile.n_rows)
         return strongest
 
     def iterate(self, gap: float, state: object = None) -> Iterate:

@@ -6,10 +6,9 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.losses._loss import CompiledLoss
-from thalweg.matrix._compile import helper, kernel, prefetch
+from thalweg.matrix._compile import kernel, prefetch
 from thalweg.matrix._matrix import Rows
-
-_AHEAD = 4  # Rows. Far enough to hide memory's latency, near enough to stay in cache.
+from thalweg.solvers._shuffle import AHEAD, shuffle
 
 
 class Data(NamedTuple):
@@ -44,8 +43,8 @@ def sweep(data: Data, state: State, order: Array, firm: float) -> tuple[int, flo
     dual, w, scores, change = state.dual, state.w, state.scratch[0], state.scratch[1]
     kept, gap, strongest, last = 0, 0.0, 0.0, len(order) - 1
     for position in range(len(order)):
-        i, soon = order[position], order[min(position + _AHEAD, last)]
-        rows.prefetch(soon, order[min(position + 2 * _AHEAD, last)])
+        i, soon = order[position], order[min(position + AHEAD, last)]
+        rows.prefetch(soon, order[min(position + 2 * AHEAD, last)])
         rows.foresee(order[min(position + 1, last)], w)
         prefetch(targets, soon)
         prefetch(costs, soon)
@@ -78,17 +77,6 @@ def move_anchor(state: State) -> None:
 
 
 @kernel
-def shuffle(order: Array, seed: Array) -> None:
-    """Fisher and Yates's method. NumPy's would take as long as a sweep of short rows."""
-    state = seed[0]
-    for position in range(1, len(order)):
-        state, bits = _splitmix(state)
-        other = int(np.int64(bits >> np.uint64(12)) * 2.0**-52 * (position + 1))
-        order[position], order[other] = order[other], order[position]
-    seed[0] = state
-
-
-@kernel
 def polish(
     data: Data,
     state: State,
@@ -109,12 +97,3 @@ def polish(
         move_anchor(state)
         visits, order = visits + len(order), order[:kept]
     return visits, strongest
-
-
-@helper
-def _splitmix(state: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """The next state and output of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    state += np.uint64(0x9E3779B97F4A7C15)
-    bits = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return state, bits ^ bits >> np.uint64(31)

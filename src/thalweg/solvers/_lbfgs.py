@@ -1,16 +1,14 @@
 """Limited-memory BFGS (Liu and Nocedal, 1989)."""
 
-import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from thalweg._types import Array, Operator
-from thalweg.objectives._objective import Trait
-from thalweg.solvers._line_search import StrongWolfe
-from thalweg.solvers._solver import Iterate, Solver
-
-_SEARCH = StrongWolfe(curvature=0.1)  # On a linear model a trial costs much less than a gradient.
+from thalweg.objectives._objective import Point
+from thalweg.solvers._checks import check_positive
+from thalweg.solvers._descent import Descent
+from thalweg.solvers._solver import Iterate
 
 
 class _Pair(NamedTuple):
@@ -20,10 +18,11 @@ class _Pair(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Memory:
+class Memory:
     """An inverse Hessian: the preconditioner, corrected to agree with the latest steps."""
 
     precondition: Operator
+    size: int
     pairs: tuple[_Pair, ...] = ()
     age: int = 0
 
@@ -41,35 +40,45 @@ class _Memory:
             v += (share - change @ v / curvature) * step
         return v
 
-    def after(self, step: Array, change: Array, size: int) -> "_Memory":
+    def after(self, step: Array, change: Array) -> "Memory":
+        """The memory with one more step in it, unless that showed no positive curvature."""
         pair = _Pair(step, change, float(step @ change))
-        pairs = (*self.pairs, pair)[-size:] if pair.curvature > 0 else self.pairs
+        pairs = (*self.pairs, pair)[-self.size :] if pair.curvature > 0 else self.pairs
         return replace(self, pairs=pairs, age=self.age + 1)
+
+    def on_face(self, point: Point) -> "Memory":
+        """What the same steps say of the weights that are free at this point."""
+        free = point.free
+        if free is None or free.all():
+            return self
+        face = Memory(point.on_face(self.precondition), self.size)
+        for step, change, _ in self.pairs:
+            face = face.after(free * step, free * change)
+        return face
 
 
 @dataclass(frozen=True)
-class LBFGS(Solver):
+class LBFGS(Descent):
     """Learn the curvature from the last `memory` changes of the gradient.
 
     It starts from the objective's preconditioner, so raw columns do not slow it down.
     """
 
     name = "lbfgs"
-    needs = frozenset({Trait.SMOOTH})
 
     memory: int = 10
 
     def __post_init__(self) -> None:
-        if not isinstance(self.memory, numbers.Integral) or self.memory < 1:
-            raise ValueError(f"memory must be a positive integer, not {self.memory!r}.")
+        super().__post_init__()
+        check_positive("memory", self.memory, whole=True)
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
-        point, known = start.point, start.state
-        if not isinstance(known, _Memory):
-            known = _Memory(point.preconditioner())
-        while moved := _SEARCH(point, -known.solve(point.gradient)):
-            known = known.after(moved.w - point.w, moved.gradient - point.gradient, self.memory)
-            point = moved
+        point, known, search = start.point, start.state, self._search_for(start.point.objective)
+        if not isinstance(known, Memory):
+            known = Memory(point.unbounded.preconditioner(), self.memory)
+        while moved := search(point, -known.on_face(point).solve(point.gradient)):
+            change = moved.unbounded.gradient - point.unbounded.gradient
+            known, point = known.after(moved.w - point.w, change), moved
             if known.age > 2 and known.age.bit_count() == 1:  # The curvature settles with time.
-                known = replace(known, precondition=point.preconditioner())
+                known = replace(known, precondition=point.unbounded.preconditioner())
             yield Iterate(point, state=known)

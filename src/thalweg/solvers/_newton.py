@@ -1,67 +1,82 @@
 """Newton's method with a line search: step to the minimum of the local quadratic model."""
 
 import itertools
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from thalweg._types import Array
+from thalweg._types import Array, Operator
 from thalweg.matrix._cholesky import inverse
 from thalweg.objectives._objective import Point, Trait
-from thalweg.solvers._conjugate_gradient import conjugate_gradient
-from thalweg.solvers._line_search import StrongWolfe
-from thalweg.solvers._solver import Iterate, Solver
+from thalweg.solvers._conjugate_gradient import Approximation, conjugate_gradient
+from thalweg.solvers._descent import Descent
+from thalweg.solvers._solver import Iterate
 
-# A trial costs far less than a Newton direction, so the search is worth doing well.
-_SEARCH = StrongWolfe(curvature=0.1)
 _MOST_PRODUCTS = 500  # For one direction.
 _LOOSEST_FORCING = 0.25
 _SOLVED = 1e-6  # A residual this small a share of the decrease ends any solve.
 
 
-class _NewtonMethod(Solver):
+class _NewtonMethod(Descent):
     @abstractmethod
-    def direction(self, point: Point) -> Array:
+    def _direction(self, point: Point) -> Array:
         """An exact or approximate solution of Hessian·direction = -gradient."""
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
-        point: Point | None = start.point
-        while point and (point := _SEARCH(point, self.direction(point))):
+        point, search = start.point, self._search_for(start.point.objective)
+        while moved := search(point, self._direction(point)):
+            point = moved
             yield Iterate(point)
 
 
 @dataclass(frozen=True)
 class Newton(_NewtonMethod):
-    """Form the Hessian and factor it. Immune to scaling, and the fastest with few features."""
+    """Form the Hessian and factor it. Immune to scaling, and the fastest with few features.
+
+    An indefinite Hessian is replaced by one with the same eigenvalues, made positive.
+    """
 
     name = "newton"
     needs = frozenset({Trait.SMOOTH, Trait.SMALL})
 
-    def direction(self, point: Point) -> Array:
+    def _direction(self, point: Point) -> Array:
         return -inverse(point.hessian())(point.gradient)
 
 
 @dataclass(frozen=True)
 class NewtonCG(_NewtonMethod):
-    """Solve for the direction by preconditioned conjugate gradients, using only Hessian products.
+    """Solve for the direction by preconditioned conjugate gradients, with Hessian products."""
+
+    name = "newton-cg"
+
+    def _direction(self, point: Point) -> Array:
+        return newton_step(point, point.hvp, point.preconditioner()).x
+
+
+def newton_step(
+    point: Point, hvp: Operator, precondition: Operator, radius: float = math.inf
+) -> Approximation:
+    """A truncated solve, or the preconditioned gradient if that has no positive curvature.
 
     A solve ends once a step adds little to the decrease that the model promises (Nash and
     Sofer, 1990), and more is asked of it as the optimum nears, so convergence is superlinear.
+    In a trust region a small residual ends it too (Dembo and Steihaug, 1983), since the flat
+    directions that come next lead to the edge, where the model is least to be trusted.
     """
-
-    name = "newton-cg"
-    needs = frozenset({Trait.SMOOTH})
-
-    def direction(self, point: Point) -> Array:
-        precondition = point.preconditioner()
-        direction, promised = -precondition(point.gradient), 0.0
-        solutions = conjugate_gradient(point.hvp, -point.gradient, precondition)
-        for steps, solution in enumerate(itertools.islice(solutions, _MOST_PRODUCTS), 1):
-            gain, (direction, promised, _) = solution.decrease - promised, solution
-            forcing = min(_LOOSEST_FORCING, (promised / max(point.value, promised)) ** 0.25)
-            if steps * gain <= forcing * promised or solution.residual <= _SOLVED * promised:
-                break
-        return direction
+    best = Approximation(-precondition(point.gradient), 0.0, math.inf, math.inf)
+    first = -float(point.gradient @ best.x)
+    solutions = conjugate_gradient(hvp, -point.gradient, precondition, radius)
+    for steps, solution in enumerate(itertools.islice(solutions, _MOST_PRODUCTS), 1):
+        gain, promised, best = solution.decrease - best.decrease, solution.decrease, solution
+        if not promised > 0 or solution.residual <= _SOLVED * promised:
+            break
+        forcing = min(_LOOSEST_FORCING, (promised / max(point.magnitude, promised)) ** 0.25)
+        if steps * gain <= forcing * promised:
+            break
+        if radius < math.inf and solution.residual <= forcing**2 * first:
+            break
+    return best
 
 
 def decrement(point: Point, negligible: float) -> float:
@@ -75,7 +90,7 @@ def decrement(point: Point, negligible: float) -> float:
     if estimate <= _SOLVED * negligible:
         return estimate
     solutions = conjugate_gradient(point.hvp, -point.gradient, precondition)
-    for _, estimate, residual in itertools.islice(solutions, _MOST_PRODUCTS):
+    for _, estimate, residual, _ in itertools.islice(solutions, _MOST_PRODUCTS):
         if residual <= _SOLVED * max(estimate, negligible):
             break
     return estimate

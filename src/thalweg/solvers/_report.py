@@ -4,7 +4,17 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Reason = Literal[
-    "tolerance", "rounding", "max_iter", "max_time", "callback", "stalled", "separable"
+    "tolerance",
+    "rounding",
+    "max_iter",
+    "max_time",
+    "callback",
+    "validation",
+    "stream",
+    "stalled",
+    "separable",
+    "unbounded",
+    "infeasible",
 ]
 
 
@@ -17,6 +27,8 @@ class Progress(NamedTuple):
     objective: float
     gap: float
     solver: str
+    score: float | None = None
+    """The latest iterate's validation score, if there is a validation set."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,7 @@ class Report:
     Attributes:
         objective: f at the returned weights.
         gap: An upper bound on (f - f*)/|f| if `certified`, and otherwise an estimate of it.
+            From `minimize`, the projected gradient's norm relative to its first value.
         certified: Whether `gap` is proven, which takes a penalty.
         converged: Whether the fit reached `tol`.
         reason: Why it stopped.
@@ -33,7 +46,7 @@ class Report:
         n_iter: Iterations, of all methods that ran.
         n_passes: How many times the data was read.
         seconds: Wall time.
-        trace: The moments at which the gap was measured.
+        trace: The moments at which the gap was measured, or with a validation set all iterations.
     """
 
     objective: float

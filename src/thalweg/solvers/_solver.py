@@ -1,7 +1,7 @@
 """What a solver is: frozen settings, a list of needs, and a stream of iterates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -23,6 +23,8 @@ class Iterate:
     """Where the stream of random numbers stands."""
     method: str | None = None
     """Who made this iterate, when a solver delegates."""
+    slackness: float | None = None
+    """A sound estimate of f - f*, for a loss with kinks and no penalty."""
 
 
 class Solver(ABC):
@@ -30,10 +32,18 @@ class Solver(ABC):
 
     name: ClassVar[str]
     needs: ClassVar[frozenset[Trait]] = frozenset()
+    budget: ClassVar[int] = 10_000
+    """What max_iter=None stands for."""
 
     @abstractmethod
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
         """Yield an iterate after each iteration, for as long as any progress is possible."""
+
+    def __call__(self, fun: Callable[..., Any], x0: Any, *args: Any, **options: Any) -> Any:
+        """Serve as the `method=` of `scipy.optimize.minimize`."""
+        from thalweg.solvers._minimize import scipy_method  # Which imports every solver.
+
+        return scipy_method(self, fun, x0, *args, **options)
 
     def signed(self, start: Iterate) -> Iterator[Iterate]:
         """The same iterates, marked with this method's name, for a solver that delegates."""

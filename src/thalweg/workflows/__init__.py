@@ -1,1 +1,1 @@
-"""What is done with estimators. Internal: `thalweg.save` and `load` are the public names."""
+"""What is done with estimators. Import the public names from `thalweg`."""

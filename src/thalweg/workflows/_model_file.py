@@ -3,7 +3,6 @@
 docs/formats.md specifies the file. Every later release must open what this one writes.
 """
 
-import dataclasses
 import json
 import os
 from collections.abc import Mapping
@@ -17,19 +16,22 @@ import thalweg
 from thalweg._types import Array
 from thalweg.estimators._linear_classifier import LinearClassifier
 from thalweg.estimators._settings import CATALOGUES
+from thalweg.losses import Custom
 from thalweg.solvers import Progress, Report
 from thalweg.workflows._atomic import replacing
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "thalweg"
 _ESTIMATORS = {kind.__name__: kind for kind in (LinearClassifier,)}
+_CODE = ("callback", "scoring")
 _LABEL_ATTRIBUTES = ("classes_", "feature_names_in_")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model. An earlier file at `path` is replaced whole or not at all.
 
-    A callback and a `RandomState` object are not saved, and load as None.
+    No code is saved. A callback, a scoring function and a `RandomState` object load as None, and
+    a custom loss as the word "custom": such a model predicts, but needs its loss back to refit.
     """
     if type(model) not in _ESTIMATORS.values():
         raise TypeError(f"Only thalweg's own estimators can be saved, not {type(model).__name__}.")
@@ -90,10 +92,13 @@ def _is_fitted_name(name: str) -> bool:
 
 
 def _pack_setting(name: str, value: Any) -> Any:
-    if name == "callback" or isinstance(value, np.random.RandomState):
-        return None
     if name in CATALOGUES and type(value) in CATALOGUES[name].values():
-        return {"name": value.name, "settings": dataclasses.asdict(value)}
+        settings = {key: _pack_setting(key, part) for key, part in vars(value).items()}
+        return {"name": value.name, "settings": settings}
+    if isinstance(value, Custom):
+        return value.name
+    if (name in _CODE and callable(value)) or isinstance(value, np.random.RandomState):
+        return None
     if isinstance(value, Mapping):  # JSON would turn the keys into text.
         return {
             "keys": [_pack_labels(np.array([key])) for key in value],
@@ -106,7 +111,8 @@ def _unpack_setting(name: str, value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if name in CATALOGUES:
-        return CATALOGUES[name][value["name"]](**value["settings"])
+        settings = {key: _unpack_setting(key, part) for key, part in value["settings"].items()}
+        return CATALOGUES[name][value["name"]](**settings)
     keys = (_unpack_labels(key) for key in value["keys"])
     labels = (key[0] if key.dtype.kind in "mM" else key.item() for key in keys)
     return dict(zip(labels, value["values"], strict=True))

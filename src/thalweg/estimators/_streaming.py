@@ -1,0 +1,72 @@
+"""Learning from one chunk of a stream, for each of a model's problems."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thalweg.estimators._fitting import Plan, Problem, Solution, for_users
+from thalweg.matrix._blocks import LocalBlocks
+from thalweg.matrix._threads import Threads
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._shard import Shard
+from thalweg.solvers import SGD, Auto, Progress, Report, Stochastic
+from thalweg.solvers._catalogue import SOLVERS, as_solver
+from thalweg.solvers._stochastic import Stream
+
+
+class Past(NamedTuple):
+    """What the earlier chunks have left, and the settings under which that is valid."""
+
+    settings: tuple[Any, ...]
+    streams: list[Stream]
+
+
+def stream_solver(given: Any) -> Stochastic:
+    """The solver that `partial_fit` uses. If there is none, an `AttributeError` hides it."""
+    solver = as_solver(given) if given in list(SOLVERS) else given
+    if isinstance(solver, Auto):
+        return SGD()
+    if isinstance(solver, Stochastic) and solver.streams:
+        return solver
+    kinds = {name: kind for name, kind in SOLVERS.items() if issubclass(kind, Stochastic)}
+    names = ", ".join(name for name, kind in kinds.items() if kind().streams)
+    raise AttributeError(f"partial_fit needs one of the solvers auto, {names}.")
+
+
+def learn_all(
+    plan: Plan,
+    problems: Sequence[Problem],
+    past: Past | None,
+    n_rows: int,
+    n_before: int,
+    threads: Threads,
+) -> tuple[list[Solution], Report, Past]:
+    """An epoch on each problem. The report estimates f from this chunk, and claims no more."""
+    settings, solver = (plan.solver, plan.loss, plan.X.constant), stream_solver(plan.solver)
+    streams = past.streams if past and past.settings == settings else [None] * len(problems)
+
+    def learn(problem: Problem, stream: Stream | None) -> tuple[Solution, Stream, float, float]:
+        whole = Shard(plan.X, plan.loss, problem.targets(), plan.costs)
+        blocks = LocalBlocks([0, plan.X.n_rows], Threads(1))
+        f = LinearObjective.in_memory(whole, plan.penalty, blocks, np.zeros(plan.score_shape))
+        w = np.zeros(f.shape) if problem.start is None else problem.start.weights.copy()
+        w[-1] *= plan.X.constant
+        stream = solver.learn(f.at(w.ravel()), stream, n_rows, n_before, plan.seed)
+        point = f.at(stream.walk.average)
+        estimate = point.value + (n_rows / f.n_terms - 1) * point.located[1]
+        return Solution(for_users(f, plan.X, point.w)), stream, estimate, f.passes
+
+    with np.errstate(all="ignore"):
+        each = [
+            threads.submit(learn, *pair) for pair in zip(problems[1:], streams[1:], strict=True)
+        ]
+        results = [learn(problems[0], streams[0]), *(future.result() for future in each)]
+    solutions, left, estimates, passes = map(list, zip(*results, strict=True))
+    seconds = time.perf_counter() - plan.control.started
+    now = Progress(1, seconds, sum(passes), sum(estimates), 1.0, solver.name)
+    report = Report(
+        now.objective, 1.0, False, False, "stream", solver.name, 1, now.passes, seconds, (now,)
+    )
+    return solutions, report, Past(settings, left)

@@ -1,0 +1,179 @@
+"""A user's own loss. Its conjugate and its dual step are found numerically."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core.errors import NumbaError
+
+from thalweg._types import EPSILON, Array
+from thalweg.losses._loss import Loss
+from thalweg.matrix._compile import call, compiled_methods, kernel, scalar_function
+from thalweg.matrix._matrix import RowCurvature
+
+Definition = Callable[[float, float], tuple[float, float, float]]
+
+_MOST_STEPS = 200
+_CLOSE_ENOUGH = 1e-3  # Of a dual step's length. The error vanishes as the epochs converge.
+_OVERSHOOT = 1e-9  # Carries Newton's last step past the root, so that the bracket closes.
+_PROBES = np.linspace(-8, 8, 161) + 0.0123  # Off the round numbers, where pieces tend to meet.
+_PROBE_STEP = 1e-6
+
+
+class _Tangent(NamedTuple):
+    """The loss's slope u at some score, and the conjugate there: loss*(u) = u·score - loss."""
+
+    score: float
+    slope: float
+    conjugate: float
+
+
+@compiled_methods
+class CompiledCustom(NamedTuple):
+    """See `CompiledLoss`."""
+
+    address: int
+
+    def differentiate(self, scores: Array, target: float) -> None:
+        scores[0] = call(self.address, scores[0], target)[1]
+
+    def ascend(
+        self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
+    ) -> tuple[float, float]:
+        # The best u is the slope at the z that solves z + stiffness·(slope(z) - dual) = score.
+        z, u = scores[0], dual[0]
+        _, slope, curvature = call(self.address, z, target)
+        first = excess = stiffness * (slope - u)
+        low, high = min(z, z - excess), max(z, z - excess)
+        for _ in range(_MOST_STEPS):
+            if abs(excess) <= _CLOSE_ENOUGH * abs(z - scores[0]) + 4 * EPSILON * abs(z):
+                break
+            z -= excess / (1 + stiffness * curvature)
+            z = z if low <= z <= high else (low + high) / 2
+            _, slope, curvature = call(self.address, z, target)
+            excess = z - scores[0] + stiffness * (slope - u)
+            low, high = (low, z) if excess > 0 else (z, high)
+        change[0] = slope - u
+        return abs(change[0]) * max(abs(first), abs(change[0])) / 2, 0.0
+
+    def conjugate_bound(self, u: float, target: float) -> float:
+        """The chord between two tangents that bracket u. By convexity it is never too low."""
+        low, high = _Tangent(-math.inf, 0.0, 0.0), _Tangent(math.inf, 0.0, 0.0)
+        z, bound = 0.0, math.inf
+        for _ in range(_MOST_STEPS):
+            value, slope, curvature = call(self.address, z, target)
+            here = _Tangent(z, slope, slope * z - value)
+            if abs(slope - u) <= 4 * EPSILON * abs(u):
+                return here.conjugate
+            low, high = (here, high) if slope < u else (low, here)
+            width = high.score - low.score
+            if width < math.inf:
+                share = (u - low.slope) / (high.slope - low.slope)
+                bound = low.conjugate + share * (high.conjugate - low.conjugate)
+                if min(u - low.slope, high.slope - u) * width <= EPSILON * (value + abs(u)):
+                    break
+            step = min(abs(u - slope) / abs(curvature) + _OVERSHOOT, 1 + abs(z))
+            z += math.copysign(step, u - slope)
+            z = z if low.score < z < high.score else (low.score + high.score) / 2
+        return bound
+
+
+@dataclass(frozen=True)
+class Custom(Loss):
+    """A loss of your own, compiled into the same loops as the built-in ones.
+
+    Args:
+        function: Takes a score and a target, which is ±1, and returns the loss with its first and
+            second derivatives in the score. Numba must be able to compile it. The loss must be
+            convex, differentiable and never negative: the certificate rests on that, and it is
+            checked on a grid of scores.
+    """
+
+    name = "custom"
+
+    function: Definition
+
+    def __post_init__(self) -> None:
+        for target in (1.0, -1.0):
+            self._check(target)
+
+    @property
+    def sharpness(self) -> float:
+        near = _PROBES[np.abs(_PROBES) < 1]
+        return max(float(self._tabulate(near, t)[2].max()) for t in (1.0, -1.0)) or 1.0
+
+    def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        values, slopes, _ = self._tabulate(scores, targets)
+        return values, slopes
+
+    def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
+        return RowCurvature(weights * self._tabulate(scores, targets)[2])
+
+    def conjugate(self, dual: Array, targets: Array) -> Array:
+        bounds = np.empty(len(dual))
+        _conjugates(self.compiled, dual, targets, bounds)
+        return bounds
+
+    def best_constant(self, targets: Array, weights: Array) -> Array:
+        distinct, codes = np.unique(targets, return_inverse=True)
+        totals, low, high = np.bincount(codes, weights), -700.0, 700.0
+        while high - low > EPSILON * (1 + abs(low) + abs(high)):
+            middle = (low + high) / 2
+            rising = totals @ self.evaluate(np.full(len(distinct), middle), distinct)[1] > 0
+            low, high = (low, middle) if rising else (middle, high)
+        return np.asarray(low)
+
+    @property
+    def compiled(self) -> CompiledCustom:
+        return CompiledCustom(_compile(self.function).address)
+
+    def _tabulate(self, scores: Array, targets: Array | float) -> Array:
+        table = np.empty((3, len(scores)))
+        _tabulate(self.compiled.address, scores, np.broadcast_to(targets, len(scores)), table)
+        return table
+
+    def _check(self, target: float) -> None:
+        here, ahead, behind = (
+            self._tabulate(_PROBES + step, target) for step in (0, _PROBE_STEP, -_PROBE_STEP)
+        )
+        with np.errstate(invalid="ignore"):
+            rates = (ahead - behind)[:2] / (2 * _PROBE_STEP)
+            wrong = np.abs(rates - here[1:]) > 1e-4 * (np.abs(here).sum(axis=0) + 1e-4)
+            faults = {
+                "is not finite": ~np.isfinite(here).all(axis=0),
+                "is negative": here[0] < 0,
+                "has a first derivative that does not match its values": wrong[0],
+                "has a second derivative that does not match its first": wrong[1],
+                "is not convex": (here[2] < 0) | (np.diff(here[1], prepend=-np.inf) < -1e-12),
+            }
+        for fault, where in faults.items():
+            if where.any():
+                place = f"score {_PROBES[where.argmax()]:.4g} and target {target:g}"
+                raise ValueError(f"The loss {self.function.__name__} {fault} at {place}.")
+
+
+@functools.cache  # Also keeps the machine code alive.
+def _compile(function: Definition) -> Any:
+    try:
+        return scalar_function(function)
+    except (NumbaError, TypeError) as error:
+        raise ValueError(
+            "A custom loss must be a function of a score and a target that returns three numbers, "
+            f"and one that Numba can compile; {function!r} is not."
+        ) from error
+
+
+@kernel
+def _tabulate(address: int, scores: Array, targets: Array, table: Array) -> None:
+    for i in range(len(scores)):
+        table[0, i], table[1, i], table[2, i] = call(address, scores[i], targets[i])
+
+
+@kernel
+def _conjugates(loss: CompiledCustom, dual: Array, targets: Array, bounds: Array) -> None:
+    for i in range(len(dual)):
+        # loss*(0) is minus the least loss, which may never be attained.
+        bounds[i] = loss.conjugate_bound(dual[i], targets[i]) if dual[i] != 0 else 0.0

@@ -1,0 +1,147 @@
+"""A user's function, given as callables in SciPy's style, as an objective."""
+
+import collections
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse.linalg import aslinearoperator
+
+from thalweg._lazy import lazy
+from thalweg._types import Array
+from thalweg.objectives import _differences
+from thalweg.objectives._box import Box
+from thalweg.objectives._objective import MOST_FACTORED, Meter, Objective, Point, Trait
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Objective):
+    """`jac` and `hessp` may name a kind of difference instead. `jac=True` means `fun` gives both.
+
+    For a sum, each callable takes the numbers of the terms to add up before its `args`.
+    """
+
+    fun: Callable[..., Any]
+    x0: Array
+    args: tuple[Any, ...] = ()
+    jac: Callable[..., Any] | str | bool = "3-point"
+    hess: Callable[..., Any] | None = None
+    hessp: Callable[..., Any] | str = "2-point"
+    box: Box | None = None  # Only for differences to stay within.
+    terms: Array | None = None
+    factor: float = 1.0
+    calls: collections.Counter[str] = field(default_factory=collections.Counter)
+    meter: Meter = field(default_factory=Meter)
+
+    @lazy
+    def traits(self) -> frozenset[Trait]:
+        holds = {Trait.SMALL: len(self.x0) <= MOST_FACTORED, Trait.TERMS: self.terms is not None}
+        # Nothing can be known of smoothness or shape, so the user's choice of solver is trusted.
+        trusted = {Trait.SMOOTH, Trait.QUADRATIC, Trait.FREE}
+        return frozenset(trusted | {trait for trait in holds if holds[trait]})
+
+    @lazy
+    def null(self) -> "FunctionPoint":
+        return self.at(self.x0)
+
+    @property
+    def passes(self) -> float:
+        return self.meter.passes
+
+    @property
+    def n_terms(self) -> int:
+        return 1 if self.terms is None else len(self.terms)
+
+    def at(self, w: Array) -> "FunctionPoint":
+        return FunctionPoint(self, w)
+
+    def sample(self, terms: Array) -> Self:
+        share = len(terms) / self.n_terms
+        return replace(self, terms=terms, factor=1 / share, meter=Meter(self.meter, share))
+
+    def call(self, name: str, *vectors: Array) -> Any:
+        """Call one of the user's functions on copies, which it is free to change."""
+        self.calls[name] += 1
+        self.meter.count()
+        terms = () if self.terms is None else (self.terms.copy(),)
+        return getattr(self, name)(*(v.copy() for v in vectors), *terms, *self.args)
+
+
+class FunctionPoint(Point):
+    """See `Point`. The weights may be complex, for the sake of the complex step."""
+
+    objective: Function
+
+    def __init__(self, objective: Function, w: Array) -> None:
+        self.objective, self.w = objective, w
+
+    @property
+    def value(self) -> float:
+        return float(self._results[0])
+
+    @lazy
+    def gradient(self) -> Array:
+        f = self.objective
+        if callable(f.jac):
+            return self._shaped("jac", f.call("jac", self.w), self.w)
+        value, gradient = self._results
+        if isinstance(f.jac, str):
+            return _differences.jacobian(lambda x: f.at(x)._results[0], self.w, value, f.jac, f.box)
+        return np.asarray(gradient)
+
+    def hvp(self, v: Array) -> Array:
+        f = self.objective
+        if callable(f.hessp):
+            return self._shaped("hessp", f.call("hessp", self.w, v), v)
+        if f.hess is not None:
+            return self._shaped("hess", self._hessian @ v, v)
+        method = "3-point" if f.jac in ("2-point", "3-point") else f.hessp
+        return _differences.directional(
+            lambda x: f.at(x).gradient, self.w, self.gradient, v, method, f.box
+        )
+
+    def hessian(self) -> Array:
+        f = self.objective
+        if f.hess is None:
+            return super().hessian()
+        return np.asarray(f.factor * (self._hessian @ np.eye(len(self.w))))
+
+    @lazy
+    def _results(self) -> tuple[Any, Any]:
+        """The value, and the gradient if it comes with it."""
+        f, gradient = self.objective, None
+        value = f.call("fun", self.w)
+        if f.jac is True:
+            if not (isinstance(value, tuple | list) and len(value) == 2):
+                raise ValueError("With jac=True, fun must return the value and the gradient.")
+            value, gradient = value[0], self._shaped("fun's gradient", value[1], self.w)
+        return self._shaped("fun", value, np.empty(())), gradient
+
+    @lazy
+    def _hessian(self) -> Any:
+        matrix, n = self.objective.call("hess", self.w), len(self.w)
+        operator = aslinearoperator(matrix if hasattr(matrix, "shape") else np.array(matrix, float))
+        if operator.shape != (n, n):
+            raise ValueError(
+                f"hess must give a {n} × {n} matrix, but its shape is {operator.shape}."
+            )
+        return operator
+
+    def _shaped(self, name: str, result: Any, like: Array) -> Array:
+        return np.asarray(self.objective.factor * numbers(name, result, like.shape, self.w))
+
+
+def numbers(name: str, result: Any, shape: tuple[int, ...], x: Array) -> Array:
+    """A copy of what a user's function returned at x, checked and in this shape."""
+    size = int(np.prod(shape))
+    wanted = f"{name} must give {size} real number{'s' * (size != 1)}"
+    try:
+        array = np.array(result)
+    except ValueError:  # Parts of unequal length.
+        raise ValueError(f"{wanted}, but gave a {type(result).__name__} of other things.") from None
+    if array.dtype.kind not in ("biufc" if np.iscomplexobj(x) else "biuf"):
+        raise ValueError(f"{wanted}, but gave {result!r:.60}.")
+    if np.squeeze(array).shape != tuple(length for length in shape if length != 1):
+        raise ValueError(f"{wanted} in the shape {shape}, but gave the shape {array.shape}.")
+    return array.astype(np.result_type(array, np.float64)).reshape(shape)

@@ -1,0 +1,42 @@
+"""Saying how far a run got, and what to do about it."""
+
+import sys
+import warnings
+
+from sklearn.exceptions import ConvergenceWarning
+
+from thalweg.solvers._report import Report
+from thalweg.solvers._solver import Solver
+
+
+def explain(report: Report, tol: float, solver: Solver, of_model: bool) -> str:
+    """One sentence on how a fit, or a run on a user's function, ended."""
+    instead = ", or use the solver auto" if of_model and solver.name != "auto" else ""
+    if of_model:
+        remedy = f"bring the columns to a moderate scale, lower C{instead}"
+    elif solver.name == "subgradient":
+        remedy = "at a kink no gradient vanishes, so this may well be the minimum"
+    else:
+        remedy = "see thalweg.check_derivatives, or raise tol"
+    cause, advice = {
+        "tolerance": ("on reaching its tolerance", ""),
+        "callback": ("at its callback's request", ""),
+        "max_iter": (f"at its limit of {report.n_iter} iterations", f"raise max_iter{instead}"),
+        "max_time": ("at its time limit", f"raise max_time{instead}"),
+        "stalled": ("making progress", remedy),
+        "rounding": ("at the limit of float64", "raise tol" if of_model else ""),
+        "separable": ("because the classes are separable", "no optimum exists, so add a penalty"),
+        "unbounded": ("because the function falls without limit", "add bounds or constraints"),
+        "infeasible": ("without meeting the constraints", "check that they can all hold"),
+    }[report.reason]
+    kind = "a" if report.certified or not of_model else "an estimated"
+    sentence = f"The {'fit' if of_model else 'solver'} stopped {cause}, with {kind} gap of"
+    return f"{sentence} {report.gap:.2g} (tol={tol:g}){advice and ': '}{advice}."
+
+
+def warn(message: str) -> None:
+    """Raise a `ConvergenceWarning` in the name of the nearest caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("thalweg."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)

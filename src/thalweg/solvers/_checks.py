@@ -1,0 +1,40 @@
+"""Checking settings, and refusing a bad one by name."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+from sklearn.utils import check_random_state
+
+
+def as_seed(random_state: Any) -> int:
+    """From anything that scikit-learn takes as a `random_state`."""
+    if isinstance(random_state, numbers.Integral):
+        return int(random_state) % 2**63
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def check_choice(argument: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a value that is not among the choices."""
+    if value not in list(choices):
+        listed = ", ".join(map(str, choices))
+        raise ValueError(f"{argument} must be one of {listed}, not {value!r}.")
+
+
+def check_positive(
+    argument: str, value: Any, *, whole: bool = False, optional: bool = False
+) -> None:
+    """Refuse anything but a finite number above zero."""
+    if value is None and optional:
+        return
+    number = isinstance(value, numbers.Integral if whole else numbers.Real)
+    if not (number and 0 < value < math.inf):
+        kind = "a positive integer" if whole else "a positive, finite number"
+        raise ValueError(f"{argument} must be {kind}, not {value!r}.")
+
+
+def check_between(argument: str, value: Any, low: float, high: float) -> None:
+    """Refuse anything but a number from `low` up to, but not including, `high`."""
+    if not (isinstance(value, numbers.Real) and low <= float(value) < high):
+        raise ValueError(f"{argument} must be at least {low:g} and below {high:g}, not {value!r}.")

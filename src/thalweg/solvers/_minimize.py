@@ -1,0 +1,223 @@
+"""Our solvers on a user's own function."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import HessianUpdateStrategy, OptimizeResult, OptimizeWarning
+
+from thalweg._types import Array
+from thalweg.objectives._box import Box, within
+from thalweg.objectives._constraints import as_box, as_constraints
+from thalweg.objectives._differences import STEPS
+from thalweg.objectives._function import Function
+from thalweg.objectives._lagrangian import Lagrangian
+from thalweg.objectives._objective import Point
+from thalweg.solvers._advice import explain, warn
+from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
+from thalweg.solvers._auto import Auto
+from thalweg.solvers._catalogue import as_solver, check_applies
+from thalweg.solvers._checks import as_seed, check_choice, check_positive
+from thalweg.solvers._driver import Control, solve
+from thalweg.solvers._gauge import Gauge
+from thalweg.solvers._multipliers import Multipliers
+from thalweg.solvers._report import Progress, Report
+from thalweg.solvers._solver import Iterate, Solver
+from thalweg.solvers._stationarity import KKT, Stationarity, lagrangian
+
+
+class Result(OptimizeResult):
+    """What `minimize` returns: SciPy's `OptimizeResult`, with more in it.
+
+    Attributes:
+        x: The best point.
+        fun, jac: The value and the gradient there.
+        report: The `thalweg.solvers.Report` on the run.
+        success: Whether it reached `tol`, or a minimum as far as float64 can tell.
+        status: 0 for success, and otherwise 1.
+        message: Why it stopped, in words.
+        nit, nfev, njev, nhev: Iterations, and calls of `fun`, `jac`, and `hess` or `hessp`.
+        kkt_residual: The largest entry of the Lagrangian's projected gradient, or of a
+            constraint's distance from holding with complementary slackness.
+        infeasibility: The largest violation of a constraint.
+        multipliers: An array λ for each constraint object, such that ∇f + Σ Jᵀλ = 0.
+    """
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    *,
+    jac: Callable[..., Any] | str | bool | None = None,
+    hess: Callable[..., Any] | None = None,
+    hessp: Callable[..., Any] | str | None = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    n_terms: int | None = None,
+    solver: str | Solver = "lbfgs",
+    tol: float = 1e-8,
+    max_iter: int | None = None,
+    max_time: float | None = None,
+    callback: Callable[..., Any] | None = None,
+    random_state: int | np.random.RandomState | None = 0,
+) -> Result:
+    """Find a local minimum of `fun(x, *args)`.
+
+    Args:
+        fun: The function, of a vector of floats.
+        x0: Where to start. It is moved within the bounds.
+        args: More arguments for `fun`, `jac`, `hess` and `hessp`.
+        jac: `jac(x)` for the gradient; True if `fun` returns the value and the gradient; or a
+            kind of difference: "3-point" (the default), "2-point", or "cs" for the complex step.
+        hess: `hess(x)` for the Hessian, as a dense or sparse matrix or a linear operator.
+        hessp: `hessp(x, v)` for the Hessian times v. Without this or `hess`, products come from
+            differences of the gradient, or by its complex step if this is "cs".
+        bounds: A `scipy.optimize.Bounds`, or a (lower, upper) pair for each variable.
+        constraints: Any of SciPy's `LinearConstraint`, `NonlinearConstraint` and dicts.
+        n_terms: Declares `fun` a sum of this many terms, which stochastic solvers need. Each
+            callable then gets an array of term numbers before `args`, and adds up just those.
+        solver: A name, or an object from `thalweg.solvers`. With constraints, it solves the
+            inner problems of an augmented Lagrangian.
+        tol: Stop once the projected gradient's norm is this share of its first value.
+        max_iter: A limit on iterations. None stands for the solver's `budget`.
+        max_time: A limit on seconds, checked after each iteration.
+        callback: Called after each iteration with the best x, or with an `OptimizeResult` if its
+            argument is named `intermediate_result`. Returning True or raising `StopIteration`
+            ends the run.
+        random_state: Seeds the solvers that sample terms.
+    """
+    check_positive("tol", tol)
+    check_positive("max_iter", max_iter, whole=True, optional=True)
+    check_positive("max_time", max_time, optional=True)
+    method, x0 = as_solver(solver), as_vector("x0", x0)
+    box = as_box(bounds, len(x0))
+    function = as_function(fun, box.clip(x0) if box else x0, args, jac, hess, hessp, box, n_terms)
+    parts = as_constraints(constraints, function.x0, box)
+    _check_finite("fun", function.null.value)
+    _check_finite("The gradient", function.null.gradient)
+    for part in parts:
+        _check_finite(part.name, values := part.values(function.x0))
+        _check_finite(f"The jac of {part.name}", abs(part.jacobian(function.x0, values)).sum())
+
+    objective = within(box, Lagrangian.first(function, parts) if parts else function)
+    if parts and isinstance(method, AugmentedLagrangian):
+        method = Auto()
+    check_applies(method, objective)
+    gauge = (KKT if parts else Stationarity)(objective, tol)
+    control = Control(tol, max_iter, max_time, True, _observer(callback, gauge))
+    start = Iterate(objective.null, seed=as_seed(random_state))
+    best, report = solve(Multipliers(method, box) if parts else method, start, control, gauge)
+    result = _result(best.point, report, function, bool(parts))
+    result.update(message=explain(report, tol, method, of_model=False))
+    if not (result.success or report.reason == "callback"):
+        warn(result.message)
+    return result
+
+
+def scipy_method(solver: Solver, fun: Callable[..., Any], x0: Any, **options: Any) -> Result:
+    """`minimize`, called as `scipy.optimize.minimize` calls a method of the user's."""
+    if "maxiter" in options:
+        options["max_iter"] = options.pop("maxiter")
+    if "gtol" in options:
+        options["tol"] = options.pop("gtol")
+    if isinstance(options.get("hess"), str | HessianUpdateStrategy):
+        options["hessp"] = "cs" if options.pop("hess") == "cs" else None
+    known = inspect.signature(minimize).parameters.keys() - {"solver"}
+    if unknown := sorted(options.keys() - known):
+        warnings.warn(f"Unknown solver options: {', '.join(unknown)}", OptimizeWarning, 4)
+    return minimize(fun, x0, solver=solver, **{k: options[k] for k in options.keys() & known})
+
+
+def as_vector(name: str, x: Any) -> Array:
+    """A finite float64 copy."""
+    vector = np.array(x, np.float64, ndmin=1)
+    if vector.ndim != 1 or len(vector) == 0:
+        raise ValueError(f"{name} must be a vector with some entries, not of shape {vector.shape}.")
+    if not np.isfinite(vector).all():
+        raise ValueError(f"{name} is not finite at entry {np.argmin(np.isfinite(vector))}.")
+    return vector
+
+
+def as_function(
+    fun: Any,
+    x0: Array,
+    args: Any,
+    jac: Any,
+    hess: Any,
+    hessp: Any,
+    box: Box | None = None,
+    n_terms: int | None = None,
+) -> Function:
+    """The objective, from arguments as `minimize` takes them."""
+    check_positive("n_terms", n_terms, whole=True, optional=True)
+    if not callable(fun):
+        raise ValueError(f"fun must be a function, not {fun!r}.")
+    if not (hess is None or callable(hess)):
+        raise ValueError(f"hess must be a function or None, not {hess!r:.60}.")
+    for name, given, flags in (("jac", jac, (None, True, False)), ("hessp", hessp, (None,))):
+        if not (callable(given) or any(given is flag for flag in flags)):
+            check_choice(f"{name}, if not a function,", str(given), STEPS)
+    if hessp == "cs" and not (jac is True or callable(jac)):
+        raise ValueError("The complex step for hessp needs the gradient: give jac.")
+    args = args if isinstance(args, tuple) else (args,)
+    terms = None if n_terms is None else np.arange(n_terms)
+    return Function(fun, x0, args, jac or "3-point", hess, hessp or "2-point", box, terms)
+
+
+def _check_finite(name: str, values: Any) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} is not finite at x0: start somewhere else.")
+
+
+def _observer(callback: Any, gauge: Gauge) -> Callable[[Progress], bool]:
+    if not (callback is None or callable(callback)):
+        raise ValueError(f"callback must be a function or None, not {callback!r}.")
+    code = inspect.signature(callback) if callback and not inspect.isbuiltin(callback) else None
+    wants_result = code is not None and set(code.parameters) == {"intermediate_result"}
+
+    def observe(progress: Progress) -> bool:
+        if callback is None or progress.iteration == 0:
+            return False
+        x = gauge.point.w.copy()
+        try:
+            if wants_result:
+                now = OptimizeResult({"x": x, "fun": progress.objective, "nit": progress.iteration})
+                answer = callback(intermediate_result=now)
+            else:
+                answer = callback(x)
+        except StopIteration:
+            return True
+        return answer is True or answer is np.True_
+
+    return observe
+
+
+def _result(point: Point, report: Report, function: Function, constrained: bool) -> Result:
+    residual, infeasibility = float(np.abs(point.gradient).max()), 0.0
+    plain, multipliers = point.unbounded, []
+    if constrained:
+        inner = lagrangian(point)
+        residual = max(residual, float(np.abs(inner.residuals).max()))
+        infeasibility = float(inner.violations.max())
+        plain, multipliers = inner.site.point, inner.site.split(inner.multipliers)
+    success = report.reason in ("tolerance", "rounding") and math.isfinite(report.objective)
+    fields = {
+        "x": point.w,
+        "fun": report.objective,
+        "jac": plain.gradient,
+        "success": success,
+        "status": int(not success),
+        "nit": report.n_iter,
+        "nfev": function.calls["fun"],
+        "njev": function.calls["jac"],
+        "nhev": function.calls["hess"] + function.calls["hessp"],
+        "kkt_residual": residual,
+        "infeasibility": infeasibility,
+        "multipliers": multipliers,
+        "report": report,
+    }
+    return Result(fields)

@@ -1,0 +1,198 @@
+"""What the stochastic methods share: epochs, schedules, averaging, and the guard on the step."""
+
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.matrix._matrix import slices
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._objective import Point, Trait
+from thalweg.solvers._checks import check_choice, check_positive
+from thalweg.solvers._line_search import NOISE
+from thalweg.solvers._linear_terms import Census, LinearTerms
+from thalweg.solvers._shuffle import shuffle
+from thalweg.solvers._solver import Iterate, Solver
+from thalweg.solvers._terms import Position, Recall, Rule, SampledTerms, Terms
+
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda time: 1.0,
+    "inverse-sqrt": lambda time: 1 / math.sqrt(1 + time),
+    "inverse": lambda time: 1 / (1 + time),
+}
+# Time is counted in epochs, or in this many terms for each weight if that is less. By then the
+# steps have found the neighbourhood of the optimum, and what is left is noise.
+_TERMS_PER_WEIGHT = 100
+_RECENCY = 4  # An iterate's weight in the average grows as time to the power of one less than this.
+_RETREAT = 0.25  # Of the step, after an epoch that diverged.
+_PATIENCE, _CAUTION = 3, 0.5  # This many epochs without a new low leave this share of the step.
+_MOST_RETREATS = 60
+_STREAM_SLACK = 10  # Times the loss of zero scores. A few hard rows can cost nearly that.
+
+
+class Walk(NamedTuple):
+    """All that carries over from one epoch to the next."""
+
+    position: Position
+    moments: Array
+    average: Array
+    slopes: Array | None = None  # The average of the tables.
+    visits: int = 0
+    damping: float = 1.0
+    seed: int = 0
+
+
+class Stream(NamedTuple):
+    """The same, from one chunk of a stream to the next."""
+
+    walk: Walk
+    census: Census
+
+
+class _Run(NamedTuple):
+    solver: "Stochastic"
+    walk: Walk
+    best: Point
+    ceiling: float
+    setbacks: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stochastic(Solver):
+    """A method that steps on a few terms at a time, in a fresh order each epoch.
+
+    An iteration is an epoch. One that diverges is undone, and the step is cut.
+
+    Args:
+        step: The learning rate on the mean loss, as textbooks have it. By default it comes from
+            the data, and each column is scaled.
+        batch_size: Terms in a step. None stands for a 64th of them, up to 256.
+        schedule: How the step falls with time: "constant", "inverse-sqrt" or "inverse".
+        average: Whether the result is an average of the iterates, weighted toward the latest.
+    """
+
+    needs = frozenset({Trait.TERMS, Trait.FREE})
+    budget = 100
+    _recall: ClassVar[Recall] = "nothing"
+    _n_moments: ClassVar[int] = 0
+    _pace: ClassVar[float]
+    """Each method's best compromise over text, indicators and raw tables, in runs of 20 epochs."""
+
+    step: float | None = None
+    batch_size: int | None = None
+    schedule: str = "inverse-sqrt"
+    average: bool = True
+
+    def __post_init__(self) -> None:
+        check_positive("step", self.step, optional=True)
+        check_positive("batch_size", self.batch_size, whole=True, optional=True)
+        check_choice("schedule", self.schedule, SCHEDULES)
+        check_choice("average", self.average, (True, False))
+
+    @abstractmethod
+    def _rule(self, moments: Array, chances: Array) -> Rule:
+        """The rule, with a row of `moments` for each thing that it keeps."""
+
+    def _default_step(self, terms: Terms) -> float:
+        """In the units of `Terms`."""
+        return self._pace / terms.smoothness
+
+    @property
+    def streams(self) -> bool:
+        """Whether the method can learn from rows that it will never see again."""
+        return self._recall == "nothing"
+
+    def iterate(self, start: Iterate) -> Iterator[Iterate]:
+        point, run, f = start.point, start.state, start.point.objective
+        terms = self._terms(point)
+        if not (isinstance(run, _Run) and run.solver == self):
+            walk = self._set_out(terms, point, start.seed)
+            run = _Run(self, walk, point, _ceiling(point.value, f.null.value))
+        while run.walk.damping > _RETREAT**_MOST_RETREATS:
+            walk = self._epoch(terms, run.walk, point, terms.count)
+            previous, point = point, f.at(walk.average)
+            if not point.value <= run.ceiling:
+                point, fresh = run.best, self._set_out(terms, run.best, walk.seed)
+                run = run._replace(walk=fresh._replace(damping=_RETREAT * walk.damping))
+                yield Iterate(point, guess=math.inf, state=run)
+                continue
+            if point.value <= run.best.value + NOISE * abs(point.value):
+                run = run._replace(walk=walk, best=point, setbacks=0)
+            elif run.setbacks + 1 < _PATIENCE:
+                run = run._replace(walk=walk, setbacks=run.setbacks + 1)
+            else:
+                run = run._replace(walk=walk._replace(damping=_CAUTION * walk.damping), setbacks=0)
+            dual = None if walk.slopes is None else terms.dual(walk.slopes)
+            yield Iterate(point, dual, abs(previous.value - point.value), run)
+
+    def learn(
+        self, point: Point, stream: Stream | None, n_rows: int, n_before: int, seed: int
+    ) -> Stream:
+        """One epoch on the chunk that is the point's objective, as part of a set of `n_rows`.
+
+        Without a `stream` to go on with, the point stands for `n_before` rows' worth of steps.
+        """
+        f = point.objective
+        assert isinstance(f, LinearObjective)
+        past = stream and stream.census
+        terms = LinearTerms(f, self.batch_size, self._recall, self.step is None, past, n_rows)
+        fresh = self._set_out(terms, point, seed)._replace(visits=n_before)
+        w = point.w if stream is None else stream.walk.position.w
+        before = (stream.walk if stream else fresh)._replace(position=replace(fresh.position, w=w))
+        # One chunk says little about the penalty, so only the loss is watched.
+        ceiling = _ceiling(f.at(w).located[1], f.null.value)
+        for _ in range(_MOST_RETREATS):
+            walk = self._epoch(terms, before, point, n_rows)
+            if f.at(walk.position.w).located[1] <= max(ceiling, _STREAM_SLACK * f.null.value):
+                return Stream(walk._replace(slopes=None), terms.census)
+            before = before._replace(damping=_RETREAT * before.damping)
+        raise ValueError(f"The solver {self.name} diverges on these rows: rescale them.")
+
+    def _terms(self, point: Point) -> Terms:
+        f, scaled = point.objective, self.step is None
+        if isinstance(f, LinearObjective):
+            return LinearTerms(f, self.batch_size, self._recall, scaled)
+        return SampledTerms(point, self.batch_size, self._recall, scaled)
+
+    def _set_out(self, terms: Terms, point: Point, seed: int) -> Walk:
+        position = terms.position(point, self._recall)
+        return Walk(position, np.zeros((self._n_moments, len(point.w))), point.w, seed=seed)
+
+    def _epoch(self, terms: Terms, walk: Walk, point: Point, n_terms: int) -> Walk:
+        """The walk an epoch later. The one given is left as it was."""
+        position, visits = walk.position, walk.visits
+        if self._recall == "snapshot":
+            position = replace(terms.position(point, self._recall), w=position.w.copy())
+        else:
+            position = copy.deepcopy(position)
+        moments, average = walk.moments.copy(), walk.average.copy()
+        rule, schedule = self._rule(moments, terms.chances), SCHEDULES[self.schedule]
+        step = walk.damping * (self.step or self._default_step(terms))
+        horizon = min(n_terms, _TERMS_PER_WEIGHT * len(average) * terms.batch_size)
+        order, seed = np.arange(terms.count), np.array([walk.seed], np.uint64)
+        shuffle(order, seed)
+        for part in slices(terms.count, terms.slice_size):
+            terms.descend(position, rule, order[part], step * schedule(visits / horizon))
+            before, visits = visits, visits + part.stop - part.start
+            if self.average:
+                average += _novelty(before, visits) * (position.w - average)
+        slopes = position.table if self._recall == "nothing" else None
+        if self.average and slopes is not None and walk.slopes is not None:
+            slopes = walk.slopes + _novelty(walk.visits, visits) * (slopes - walk.slopes)
+        result = average if self.average else position.w
+        return Walk(position, moments, result, slopes, visits, walk.damping, int(seed[0]))
+
+
+def _novelty(before: int, after: int) -> float:
+    """The weight in the average of what happened between these two times."""
+    return 1 - (before / after) ** _RECENCY
+
+
+def _ceiling(*values: float) -> float:
+    """A value above this is divergence, and not noise."""
+    return max(values) + abs(max(values))

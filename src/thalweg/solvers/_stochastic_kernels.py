@@ -1,0 +1,145 @@
+"""The compiled epoch of the stochastic methods, for any storage format, loss and rule.
+
+`total` is the sum of the gradients that the table stands for, or None for a method that does not
+reduce its variance. Weight j of score k is number j·n_scores + k in the flat arrays.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.losses._loss import CompiledLoss
+from thalweg.matrix._compile import compiled_methods, kernel, prefetch
+from thalweg.matrix._matrix import Rows
+from thalweg.solvers._shuffle import AHEAD
+from thalweg.solvers._terms import Rule
+
+
+@compiled_methods
+class Walker(NamedTuple):
+    """Everything that a step reads or changes."""
+
+    rows: Rows
+    loss: CompiledLoss
+    rule: Rule
+    targets: Array
+    costs: Array  # Of one of each row's terms.
+    columns: Array  # Each column's unit, and one term's share of its penalty.
+    w: Array
+    flat: Array  # A view of w.
+    table: Array  # Each term's slopes when it was last met.
+    factors: Array
+    ridge: float
+    gain: float
+    rate: float
+    learning: bool  # Whether the table follows the steps, or stays at a snapshot.
+
+    def visit(self, total: Array | None, terms: Array, order: Array, position: int) -> None:
+        """Set `factors` so that the row times them is what is new in this term's gradient."""
+        last, i, term = len(order) - 1, order[position], terms[position]
+        soon = min(position + AHEAD, last)
+        self.rows.prefetch(order[soon], order[min(position + 2 * AHEAD, last)])
+        self.rows.foresee(order[min(position + 1, last)], self.w)
+        prefetch(self.targets, order[soon])
+        prefetch(self.costs, order[soon])
+        prefetch(self.table, terms[soon] * len(self.factors))
+
+        self.rows.dot(i, self.w, self.factors)
+        self.loss.differentiate(self.factors, self.targets[i])
+        for k in range(len(self.factors)):
+            slope = self.factors[k]
+            self.factors[k] = self.costs[i] * (slope - (total is not None) * self.table[term, k])
+            if self.learning:
+                self.table[term, k] = slope
+
+    def move(
+        self, total: Array | None, j: Any, k: int, news: float, hits: float, ridge: float
+    ) -> None:
+        """Step in one weight, which `hits` terms of the batch involve."""
+        at = np.uint64(j) if self.w.ndim == 1 else np.uint64(np.int64(j) * len(self.factors) + k)
+        unit, shared = self.columns[j, 0], ridge * self.flat[at]
+        if total is not None:
+            shared += total[at]
+            total[at] += self.learning * news
+        g = self.gain * unit * (news + hits * self.columns[j, 1] * shared)
+        self.flat[at] -= self.rate * unit * self.rule.direction(g, at)
+
+
+class Batch(NamedTuple):
+    """Sums over one batch, all 0 between batches."""
+
+    size: int
+    news: Array
+    flat: Array  # A view of `news`.
+    hits: Array
+    met: Array
+
+    @classmethod
+    def empty(cls, size: int, shape: tuple[int, ...]) -> Self:
+        news, hits = np.zeros(shape), np.zeros(shape[0], np.int32)
+        return cls(size, news, news.reshape(shape[0], -1), hits, np.empty(shape[0], np.uint32))
+
+
+@kernel
+def single_steps(walker: Walker, total: Array | None, terms: Array, order: Array) -> None:
+    """A step on each of `terms`, whose rows are `order`."""
+    rows, factors, intercept = walker.rows, walker.factors, len(walker.w) - 1
+    for position in range(len(order)):
+        walker.visit(total, terms, order, position)
+        i, first = order[position], factors[0]
+        for place in rows.entries(i):
+            j, value = rows.entry(i, place)
+            if walker.w.ndim == 1:
+                walker.move(total, j, 0, first * value, 1.0, walker.ridge)
+            else:
+                for k in range(len(factors)):
+                    walker.move(total, j, k, factors[k] * value, 1.0, walker.ridge)
+        for k in range(len(factors)):
+            walker.move(total, intercept, k, factors[k] * rows.constant, 1.0, 0.0)
+
+
+@kernel
+def batch_steps(
+    walker: Walker, total: Array | None, terms: Array, order: Array, batch: Batch
+) -> None:
+    """A step on each batch of `terms`, whose rows are `order`."""
+    n_scores, intercept = 1 if walker.w.ndim == 1 else len(walker.factors), len(walker.w) - 1
+    for start in range(0, len(order), batch.size):
+        stop, n_met = min(start + batch.size, len(order)), 0
+        for position in range(start, stop):
+            walker.visit(total, terms, order, position)
+            walker.rows.axpy(order[position], walker.factors, batch.news)
+            n_met = walker.rows.tally(order[position], batch.hits, batch.met, n_met)
+        batch.met[n_met], batch.hits[intercept] = intercept, stop - start
+        for place in range(n_met + 1):
+            j = batch.met[place]
+            ridge = walker.ridge if place < n_met else 0.0
+            for k in range(n_scores):
+                walker.move(total, j, k, batch.flat[j, k], batch.hits[j], ridge)
+                batch.flat[j, k] = 0
+            batch.hits[j] = 0
+
+
+@kernel
+def survey(
+    rows: Rows, costs: Array, scales: Array, limit: float, copies: Array, counts: Array
+) -> float:
+    """Split each row into terms no larger than `limit`, and count those that store each column.
+
+    A term's size is its cost times its squared norm under the scales. Return the largest.
+    """
+    largest = 0.0
+    for i in range(len(costs)):
+        if costs[i] > 0:
+            size = scales[-1] * rows.constant**2
+            for place in rows.entries(i):
+                j, value = rows.entry(i, place)
+                size += scales[j] * value * value
+            copies[i] = n = max(math.ceil(costs[i] * size / limit), 1)
+            largest = max(largest, costs[i] * size / n)
+            for place in rows.entries(i):
+                counts[rows.entry(i, place)[0]] += n
+            counts[-1] += n
+    return largest

@@ -1,0 +1,15 @@
+"""Tables for a terminal."""
+
+from collections.abc import Sequence
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lines with the first column set to the left, and the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+
+
+def short(accuracy: float) -> str:
+    """1e-4, not 0.0001 or 1e-04."""
+    mantissa, exponent = f"{accuracy:e}".split("e")
+    return f"{float(mantissa):g}e{int(exponent)}"
