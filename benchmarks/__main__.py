@@ -1,23 +1,70 @@
-"""Run the benchmark. A full run rewrites the figures and the plot in docs/performance.md."""
+"""Run the benchmarks. Each part prints its figures, and rewrites them in the manual."""
 
 import argparse
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import overheads, report, rows
+from benchmarks import epochs, evaluations, overheads, report, rows, solvers
 from benchmarks.race import race
 
 DOCS = Path(__file__).parents[1] / "docs"
+PICTURED = ["auto", "newton-cg", "lbfgs", "gd", "dca", "saga", "sgd", "adam"]
+
+
+def _races(folder, chosen, peers=True):
+    races = {}
+    for row in chosen:
+        races[row] = race(row, *rows.load(folder, row.dataset), peers)
+        print(*report.speed_table({row: races[row]}).splitlines()[2:4], sep="\n", file=sys.stderr)
+    return races
+
+
+def _speed(folder):
+    races = _races(folder, rows.ROWS)
+    report.plot(races, DOCS / "performance.png")
+    return "performance.md", {"speed": report.speed_table(races), "machine": report.machine()}
+
+
+def _memory(folder):
+    peaks = {row: overheads.memory(row, *rows.load(folder, row.dataset)) for row in rows.ROWS}
+    return "performance.md", {"memory": report.memory_table(peaks)}
+
+
+def _overheads(folder):
+    table = report.overheads_table(overheads.reading(folder), overheads.start_up(folder))
+    return "performance.md", {"overheads": table}
+
+
+def _epochs(folder):
+    return "performance.md", {"epochs": report.epochs_table(epochs.seconds(folder))}
+
+
+def _evaluations(_):
+    counts = {contest: evaluations.contest(*contest) for contest in evaluations.PEERS}
+    return "performance.md", {"evaluations": report.evaluations_table(counts)}
+
+
+def _solvers(folder):
+    races = solvers.races(folder)
+    runs = {name: races["imdb"].runs[name] for name in PICTURED}
+    replace(races["imdb"], runs=runs).plot(DOCS / "solvers.png")
+    return "solvers.md", {"solvers": report.solvers_table(races)}
+
+
+PARTS = {
+    part.__name__.lstrip("_"): part
+    for part in (_speed, _memory, _overheads, _epochs, _evaluations, _solvers)
+}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of data sets")
-    parser.add_argument(
-        "--rows", metavar="TEXT", help="print just the rows with this in their name"
-    )
-    parser.add_argument("--alone", action="store_true", help="leave out the peers, and just print")
+    parser.add_argument("--part", choices=PARTS, action="append", help="by default, all")
+    parser.add_argument("--rows", metavar="TEXT", help="just print the races with this in the name")
+    parser.add_argument("--alone", action="store_true", help="just print our side of the races")
     options = parser.parse_args()
     if forced := {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
         parser.error(f"unset {' and '.join(sorted(forced))}, so that BLAS picks its own kernel")
@@ -25,19 +72,13 @@ def main():
     if not chosen or not options.data.is_dir():
         parser.error(f"{options.data} is not a folder" if chosen else "no row has such a name")
 
-    races, peaks = {}, {}
-    for row in chosen:
-        print(row.name, file=sys.stderr)
-        X, y = rows.load(options.data, row.dataset)
-        races[row] = race(row, X, y, peers=not options.alone)
-        peaks[row] = overheads.memory(row, X, y)
-    sections = {"speed": report.speed_table(races), "memory": report.memory_table(peaks)}
-    print(*sections.values(), sep="\n\n")
-    if options.rows is None and not options.alone:
-        costs = overheads.reading(options.data), overheads.start_up(options.data)
-        sections |= {"overheads": report.overheads_table(*costs), "machine": report.machine()}
-        report.write(DOCS / "performance.md", sections)
-        report.plot(races, DOCS / "performance.png")
+    if options.rows or options.alone:
+        print(report.speed_table(_races(options.data, chosen, peers=not options.alone)))
+        return
+    for name in options.part or PARTS:
+        page, sections = PARTS[name](options.data)
+        print(*sections.values(), sep="\n\n", end="\n\n", flush=True)
+        report.write(DOCS / page, sections)
 
 
 if __name__ == "__main__":

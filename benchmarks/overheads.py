@@ -28,7 +28,7 @@ def reading(folder):
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "train.svm")
         size = path.write_bytes(lzma.decompress((folder / "imdb/train.svm.xz").read_bytes()))
-        return size, *_least(lambda: tw.read_libsvm(path), lambda: load_svmlight_file(path))
+        return size, *least(lambda: tw.read_libsvm(path), lambda: load_svmlight_file(path))
 
 
 def memory(row, X, y):
@@ -50,9 +50,9 @@ def start_up(folder):
     with tempfile.TemporaryDirectory() as scratch:
         train = [*thalweg, "train", folder / "imdb/train.svm.xz", "-o", Path(scratch, "model")]
         empty_cache = {"NUMBA_CACHE_DIR": scratch}
-        (first,) = _least(_process(train, empty_cache), repeats=1)
-        (later,) = _least(_process(train, empty_cache))
-    help_, small, peer = _least(
+        (first,) = least(_process(train, empty_cache), repeats=1)
+        (later,) = least(_process(train, empty_cache))
+    help_, small, peer = least(
         _process([*thalweg, "--help"]),
         _process([sys.executable, "-c", ours]),
         _process([sys.executable, "-c", theirs]),
@@ -65,7 +65,7 @@ def _process(command, settings=None):
     return lambda: subprocess.run(command, env=environment, check=True, capture_output=True)
 
 
-def _least(*actions, repeats=REPEATS):
+def least(*actions, repeats=REPEATS):
     """The least time of each action, taking turns."""
     times = np.empty((repeats, len(actions)))
     for repeat, index in np.ndindex(times.shape):

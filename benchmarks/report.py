@@ -10,8 +10,10 @@ from pathlib import Path
 
 import threadpoolctl
 
+from benchmarks import evaluations
 from benchmarks.contestants import THALWEG, WITH_INTERCEPT
 from benchmarks.race import ACCURACIES
+from thalweg.solvers._catalogue import SOLVERS
 
 PACKAGES = ("numba", "numpy", "scikit-learn", "liblinear-multicore", "snapml", "cyanure")
 COLOURS = {"thalweg": "C3", "LIBLINEAR": "C0", "scikit-learn": "C1", "Snap": "C2", "Cyanure": "C4"}
@@ -71,6 +73,49 @@ def overheads_table(reading, start_up):
         ["The same, compiled", f"{later:.1f} s", "", ""],
     ]
     return _table(["Work", "Ours", "scikit-learn", "Ratio"], lines)
+
+
+def epochs_table(seconds):
+    lines = [
+        [
+            f"`{name}`",
+            str(epochs),
+            f"{1e3 * theirs:.0f}",
+            f"{1e3 * ours:.0f}",
+            f"**{theirs / ours:.1f}×**",
+        ]
+        for (name, epochs), (ours, theirs) in seconds.items()
+    ]
+    return _table(["Solver", "Most epochs", "scikit-learn (ms)", "Ours (ms)", "Ratio"], lines)
+
+
+def evaluations_table(contests):
+    lines = []
+    for (solver, bounded), counts in contests.items():
+        solved = [str(sum(bool(pair[side]) for pair in counts.values())) for side in (0, 1)]
+        problems = f"{len(counts)} {'with' if bounded else 'without'} bounds"
+        ratios = [f"{ratio:.2f}×" for ratio in evaluations.ratios(counts)]
+        lines.append(
+            [f"`{solver}`", evaluations.PEERS[solver, bounded][0], problems, *solved, *ratios]
+        )
+    header = ["Solver", "SciPy's", "Problems", "We solve", "It solves", "Values", "Derivatives"]
+    return _table(header, lines)
+
+
+def solvers_table(comparisons):
+    """A line for each solver that applies anywhere, with its milliseconds to each accuracy."""
+
+    def cell(run):
+        if run is None:
+            return ""
+        return " / ".join(f"{1e3 * at.seconds:.0f}" if at else "-" for at in run.arrivals.values())
+
+    lines = [
+        [f"`{name}`", *cells]
+        for name in SOLVERS
+        if any(cells := [cell(race.runs.get(name)) for race in comparisons.values()])
+    ]
+    return _table(["Solver", *comparisons], lines)
 
 
 def machine():

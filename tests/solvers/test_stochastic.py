@@ -6,7 +6,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import thalweg as tw
 from tests.support import PLAIN_STOCHASTIC, csr, make, objective, plain_loss, run
-from thalweg.solvers import SAGA, SGD, Adadelta, Adagrad, Adam, Momentum, Nesterov, RMSprop
+from thalweg.matrix._blocks import LocalBlocks
+from thalweg.matrix._threads import Threads
+from thalweg.solvers import (
+    SAGA,
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Momentum,
+    Nesterov,
+    RMSprop,
+    _linear_terms,
+)
 from thalweg.solvers._catalogue import SOLVERS
 from thalweg.solvers._shuffle import shuffle
 from thalweg.solvers._solver import Iterate
@@ -108,6 +120,18 @@ def test_averaging_and_a_falling_step_each_cut_the_noise():
     noise = error("constant", False)
     assert max(error("constant", True), error("inverse-sqrt", False)) < noise / 3
     assert error("inverse", False) < error("inverse-sqrt", False)
+
+
+def test_two_threads_walk_apart_and_still_repeat_their_bits(monkeypatch):
+    monkeypatch.setattr(_linear_terms, "_TWINNED_COST", 1000)
+    X, y = make(n=2000)
+    with Threads(2) as threads:
+        f = objective("logistic", X, y, blocks=LocalBlocks([0, 1000, 2000], threads))
+        (first, report), (again, _) = (run(SGD(), f, max_iter=30) for _ in range(2))
+        assert report.objective == pytest.approx(run(SAGA(), f)[1].objective, rel=1e-3)
+    assert_array_equal(first.point.w, again.point.w)
+    alone, _ = run(SGD(), objective("logistic", X, y), max_iter=30)
+    assert not np.allclose(first.point.w, alone.point.w)
 
 
 def test_the_seed_decides_the_order():

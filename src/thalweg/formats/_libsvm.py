@@ -19,7 +19,7 @@ from thalweg._types import Array
 from thalweg.formats import _libsvm_kernel as kernel
 from thalweg.matrix._threads import Threads
 
-_CHUNK_BYTES = 2**21
+_CHUNK_BYTES = 2**20
 _TOKEN = re.compile(rb"[^ \t\r\n#]*")
 _NUMBER = re.compile(rb"[-+.0-9eE]+")
 _LONGEST_SHOWN = 40
@@ -84,9 +84,9 @@ def read_libsvm(
     with Threads(n_jobs) as threads:
         pending: collections.deque[Future[_Piece]] = collections.deque()
         for text in _chunks(source):
-            pending.append(threads.submit(_parse, text, int(index_base or 0)))
-            if len(pending) > 2 * threads.count:
-                table.append(pending.popleft())
+            # Fresh memory costs as much as parsing, so a joined piece hands its room on.
+            room = table.append(pending.popleft()) if len(pending) > threads.count else None
+            pending.append(threads.submit(_parse, text, int(index_base or 0), room))
         for future in pending:
             table.append(future)
     return table.dataset(n_features, index_base, multilabel)
@@ -124,6 +124,7 @@ class _Piece(NamedTuple):
     indices: Array
     values: Array
     n_lines: int
+    room: kernel.Output  # What the arrays are views of.
 
 
 class _BadTokenError(Exception):
@@ -137,15 +138,16 @@ class _BadTokenError(Exception):
         self.line = len((text[:at] + b".").splitlines())
 
 
-def _parse(text: bytes, least_index: int) -> _Piece:
-    out = kernel.Output.for_text(len(text))
+def _parse(text: bytes, least_index: int, out: kernel.Output | None) -> _Piece:
+    if out is None or not out.holds(len(text)):
+        out = kernel.Output.for_text(len(text) + len(text) // 8)  # Chunks differ by a line.
     status, at, n_lines, n_rows = kernel.parse(np.frombuffer(text, np.uint8), least_index, out)
     if status != kernel.OK:
         raise _BadTokenError(text, at, _FAULTS[status])
     n_labels, n_entries = out.rows[n_rows - 1, 2:] if n_rows else (0, 0)
     labels = _settled(out.labels[:n_labels], out.label_starts, text)
     values = _settled(out.values[:n_entries], out.value_starts, text)
-    return _Piece(out.rows[:n_rows], labels, out.indices[:n_entries], values, n_lines)
+    return _Piece(out.rows[:n_rows], labels, out.indices[:n_entries], values, n_lines, out)
 
 
 def _settled(numbers: Array, starts: Array, text: bytes) -> Array:
@@ -170,7 +172,7 @@ class _Table:
         self.rows, self.labels = np.empty((0, 4), np.int64), np.empty(0)
         self.indices, self.values = np.empty(0, np.int32), np.empty(0)
 
-    def append(self, parsed: Future[_Piece]) -> None:
+    def append(self, parsed: Future[_Piece]) -> kernel.Output:
         try:
             piece = parsed.result()
         except _BadTokenError as error:
@@ -181,6 +183,7 @@ class _Table:
         _extend(self.indices, piece.indices)
         _extend(self.values, piece.values)
         self.n_lines += piece.n_lines
+        return piece.room
 
     def dataset(self, n_features: int | None, base: int | None, multilabel: bool | None) -> Dataset:
         if len(self.rows) == 0:

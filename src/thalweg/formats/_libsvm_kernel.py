@@ -38,6 +38,10 @@ class Output(NamedTuple):
             value_starts=np.empty(entries, np.int64),
         )
 
+    def holds(self, length: int) -> bool:
+        """Whether there is room for any text of this length."""
+        return length // 2 < len(self.labels) and length // 4 < len(self.values)
+
 
 @exact_kernel
 def parse(text: Array, least_index: int, out: Output) -> tuple[int, int, int, int]:

@@ -64,6 +64,10 @@ class Blocks(ABC):
     def gather(self, kept: Kept[Array]) -> Array:
         """Join the blocks' arrays, for a method that visits single rows."""
 
+    def together(self, task: Callable[..., Any], *items: Sequence[Any]) -> list[Any]:
+        """Like the built-in `map`, in this process, and in parallel if there are threads."""
+        return list(map(task, *items))
+
     def map(self, task: Callable[..., Share], *arguments: Any) -> Kept[Share]:
         """Keep each block's result."""
         return self.run(_Only(task, keep=True), *arguments)[0]
@@ -90,6 +94,9 @@ class LocalBlocks(Blocks):
         each = self._threads.map if self._long or inspect.unwrap(task) in _ROW_READERS else map
         shares, sums = zip(*each(run_block, range(len(self.ranges))), strict=True)
         return Kept(shares), functools.reduce(add, sums)
+
+    def together(self, task: Callable[..., Any], *items: Sequence[Any]) -> list[Any]:
+        return self._threads.map(lambda each: task(*each), zip(*items, strict=True))
 
     def scatter(self, whole: Any) -> Kept[Any]:
         return Kept([whole[rows] for rows in self.ranges])

@@ -7,9 +7,15 @@ rows this is the textbook method.
 
 A row that is far heavier or longer than the rest would force a short step on all. It is split
 into several equal terms instead, so that a weight acts just as repeated rows do.
+
+A method that remembers nothing but the weights can use two threads. Each walks half of a slice
+with its own copy of the weights, and the copies are then averaged (Stich, 2019). That halves the
+noise, as a batch of two would, and unlike shared weights it gives the same bits on every run.
 """
 
 import math
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +32,7 @@ from thalweg.solvers._terms import Position, Recall, Rule, Terms, default_batch,
 _HEAVY = 2.0  # No term is larger than this many times the mean row.
 _MOST_SLICES = 16  # In an epoch. Nearer iterates are too alike to improve an average.
 _SLICE_COST = 20  # For each weight. Averaging then takes a small share of a slice's time.
+_TWINNED_COST = 2e6  # A shorter slice spends too much of its time waking the second thread.
 
 
 class Census(NamedTuple):
@@ -49,6 +56,7 @@ class LinearTerms(Terms):
         scaled: bool,
         past: Census | None = None,
         n_rows: int | None = None,
+        forgetful: bool = False,
     ) -> None:
         assert f.whole is not None
         self.objective, self.whole, self.recall = f, f.whole, recall
@@ -72,7 +80,7 @@ class LinearTerms(Terms):
         units = np.sqrt(mean_cost / mean_size / (1 / scales + stiffness / bound))
         units = units if scaled else np.ones(len(scales))
         units[-1] *= f.whole.X.constant
-        self.columns = np.column_stack([units, shares])
+        self.columns = np.column_stack([units, shares]).ravel()
         self.units = np.repeat(units, f.n_scores)
         self.chances = np.repeat(
             1 - (1 - np.maximum(density, 1 / census.n_terms)) ** size, f.n_scores
@@ -80,6 +88,9 @@ class LinearTerms(Terms):
 
         term_cost = f.profile.pass_cost / f.profile.n_rows
         cheapest = max(self.count / _MOST_SLICES, _SLICE_COST * f.shape[0] / term_cost)
+        paying = _TWINNED_COST / term_cost / f.n_scores
+        self.twinned = forgetful and len(f.blocks.ranges) > 1 and self.count >= 2 * paying
+        cheapest = max(cheapest, self.twinned * paying)
         self.slice_size = size * math.ceil(min(cheapest, CALL_COST / term_cost / f.n_scores) / size)
 
     def position(self, point: Point, recall: Recall) -> Position:
@@ -93,6 +104,16 @@ class LinearTerms(Terms):
         return Position(w, table, point.loss_gradient.copy())
 
     def descend(self, position: Position, rule: Rule, order: Array, rate: float) -> None:
+        f = self.objective
+        f.meter.count(len(order) / f.profile.n_rows)
+        if self.twinned:
+            twin, walk = replace(position, w=position.w.copy()), partial(self._walk, rule, rate)
+            f.blocks.together(walk, (position, twin), np.array_split(order, 2))
+            position.w[:] = (position.w + twin.w) / 2
+        else:
+            self._walk(rule, rate, position, order)
+
+    def _walk(self, rule: Rule, rate: float, position: Position, order: Array) -> None:
         f, X = self.objective, self.whole.X
         walker = kernels.Walker(
             X.compiled,
@@ -115,7 +136,6 @@ class LinearTerms(Terms):
         else:
             batch = kernels.Batch.empty(self.batch_size, f.shape)
             kernels.batch_steps(walker, position.total, order, self.rows[order], batch)
-        f.meter.count(len(order) / f.profile.n_rows)
 
     def dual(self, table: Array) -> Dual:
         f = self.objective

@@ -30,8 +30,11 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 _TERMS_PER_WEIGHT = 100
 _RECENCY = 4  # An iterate's weight in the average grows as time to the power of one less than this.
 _RETREAT = 0.25  # Of the step, after an epoch that diverged.
-_PATIENCE, _CAUTION = 3, 0.5  # This many epochs without a new low leave this share of the step.
+_PATIENCE, _CAUTION = 3, 0.5  # This many checks without a new low leave this share of the step.
 _MOST_RETREATS = 60
+# A check reads all the data. Under noise the error falls as a power of time, so there is news only
+# when the run has grown by some factor.
+_CHECK_GROWTH = 1.25
 _STREAM_SLACK = 10  # Times the loss of zero scores. A few hard rows can cost nearly that.
 
 
@@ -59,6 +62,8 @@ class _Run(NamedTuple):
     walk: Walk
     best: Point
     ceiling: float
+    checked: float  # The value at the last check.
+    due: float = 0.0  # The visits after which to check again.
     setbacks: int = 0
 
 
@@ -66,7 +71,7 @@ class _Run(NamedTuple):
 class Stochastic(Solver):
     """A method that steps on a few terms at a time, in a fresh order each epoch.
 
-    An iteration is an epoch. One that diverges is undone, and the step is cut.
+    An iteration is an epoch. A run that diverges goes back to its best point with a shorter step.
 
     Args:
         step: The learning rate on the mean loss, as textbooks have it. By default it comes from
@@ -112,23 +117,21 @@ class Stochastic(Solver):
         terms = self._terms(point)
         if not (isinstance(run, _Run) and run.solver == self):
             walk = self._set_out(terms, point, start.seed)
-            run = _Run(self, walk, point, _ceiling(point.value, f.null.value))
+            run = _Run(self, walk, point, _ceiling(point.value, f.null.value), point.value)
         while run.walk.damping > _RETREAT**_MOST_RETREATS:
             walk = self._epoch(terms, run.walk, point, terms.count)
-            previous, point = point, f.at(walk.average)
-            if not point.value <= run.ceiling:
-                point, fresh = run.best, self._set_out(terms, run.best, walk.seed)
-                run = run._replace(walk=fresh._replace(damping=_RETREAT * walk.damping))
-                yield Iterate(point, guess=math.inf, state=run)
-                continue
-            if point.value <= run.best.value + NOISE * abs(point.value):
-                run = run._replace(walk=walk, best=point, setbacks=0)
-            elif run.setbacks + 1 < _PATIENCE:
-                run = run._replace(walk=walk, setbacks=run.setbacks + 1)
-            else:
-                run = run._replace(walk=walk._replace(damping=_CAUTION * walk.damping), setbacks=0)
+            point, run = f.at(walk.average), run._replace(walk=walk)
             dual = None if walk.slopes is None else terms.dual(walk.slopes)
-            yield Iterate(point, dual, abs(previous.value - point.value), run)
+            if walk.visits < run.due and np.isfinite(point.w).all():
+                yield Iterate(point, dual, math.inf, run)
+            elif point.value <= run.ceiling:
+                guess, run = abs(run.checked - point.value), self._checked(run, point)
+                yield Iterate(point, dual, guess, run)
+            else:
+                point, fresh = run.best, self._set_out(terms, run.best, walk.seed)
+                walk = fresh._replace(damping=_RETREAT * walk.damping)
+                run = run._replace(walk=walk, checked=point.value, due=0.0)
+                yield Iterate(point, guess=math.inf, state=run)
 
     def learn(
         self, point: Point, stream: Stream | None, n_rows: int, n_before: int, seed: int
@@ -153,10 +156,21 @@ class Stochastic(Solver):
             before = before._replace(damping=_RETREAT * before.damping)
         raise ValueError(f"The solver {self.name} diverges on these rows: rescale them.")
 
+    def _checked(self, run: _Run, point: Point) -> _Run:
+        """Note a value. If it is one of several that set no new low, cut the step."""
+        due = _CHECK_GROWTH * run.walk.visits if self._recall == "nothing" else 0.0
+        run = run._replace(checked=point.value, due=due, setbacks=run.setbacks + 1)
+        if point.value <= run.best.value + NOISE * abs(point.value):
+            return run._replace(best=point, setbacks=0)
+        if run.setbacks < _PATIENCE:
+            return run
+        return run._replace(walk=run.walk._replace(damping=_CAUTION * run.walk.damping), setbacks=0)
+
     def _terms(self, point: Point) -> Terms:
         f, scaled = point.objective, self.step is None
         if isinstance(f, LinearObjective):
-            return LinearTerms(f, self.batch_size, self._recall, scaled)
+            forgetful = self._recall == "nothing" and self._n_moments == 0
+            return LinearTerms(f, self.batch_size, self._recall, scaled, forgetful=forgetful)
         return SampledTerms(point, self.batch_size, self._recall, scaled)
 
     def _set_out(self, terms: Terms, point: Point, seed: int) -> Walk:

@@ -16,6 +16,8 @@ from thalweg.matrix._matrix import Rows
 from thalweg.solvers._shuffle import AHEAD
 from thalweg.solvers._terms import Rule
 
+_ONE, _TWO = np.uint64(1), np.uint64(2)
+
 
 @compiled_methods
 class Walker(NamedTuple):
@@ -26,7 +28,7 @@ class Walker(NamedTuple):
     rule: Rule
     targets: Array
     costs: Array  # Of one of each row's terms.
-    columns: Array  # Each column's unit, and one term's share of its penalty.
+    columns: Array  # In turn, each column's unit and one term's share of its penalty.
     w: Array
     flat: Array  # A view of w.
     table: Array  # Each term's slopes when it was last met.
@@ -40,13 +42,13 @@ class Walker(NamedTuple):
         """Set `factors` so that the row times them is what is new in this term's gradient."""
         last, i, term = len(order) - 1, order[position], terms[position]
         soon = min(position + AHEAD, last)
-        self.rows.prefetch(order[soon], order[min(position + 2 * AHEAD, last)])
         self.rows.foresee(order[min(position + 1, last)], self.w)
         prefetch(self.targets, order[soon])
         prefetch(self.costs, order[soon])
         prefetch(self.table, terms[soon] * len(self.factors))
 
         self.rows.dot(i, self.w, self.factors)
+        self.rows.prefetch(order[soon], order[min(position + 2 * AHEAD, last)])
         self.loss.differentiate(self.factors, self.targets[i])
         for k in range(len(self.factors)):
             slope = self.factors[k]
@@ -59,11 +61,12 @@ class Walker(NamedTuple):
     ) -> None:
         """Step in one weight, which `hits` terms of the batch involve."""
         at = np.uint64(j) if self.w.ndim == 1 else np.uint64(np.int64(j) * len(self.factors) + k)
-        unit, shared = self.columns[j, 0], ridge * self.flat[at]
+        unit, share = self.columns[_TWO * np.uint64(j)], self.columns[_TWO * np.uint64(j) + _ONE]
+        shared = ridge * self.flat[at]
         if total is not None:
             shared += total[at]
             total[at] += self.learning * news
-        g = self.gain * unit * (news + hits * self.columns[j, 1] * shared)
+        g = self.gain * unit * (news + hits * share * shared)
         self.flat[at] -= self.rate * unit * self.rule.direction(g, at)
 
 
