@@ -57,10 +57,12 @@ class DCA(Solver):
             order = ascent.rows.copy()
             shuffle(order, ascent.state.seed)
             active, gap, strongest = ascent.sweep(order, min(strongest, _FIRM))
+            guess = ascent.extrapolate(gap)
             if 0 < len(active) < _WORTH_SHRINKING * len(order):
-                strongest = ascent.polish(active, strongest, budget, _POLISHED * gap)
+                left, strongest = ascent.polish(active, strongest, budget, _POLISHED * gap)
+                guess = max(left, _POLISHED * gap)
                 budget = min(budget * _BUDGET_GROWTH, _LARGEST_BUDGET)
-            yield ascent.iterate(gap, _Shrinking(strongest, budget))
+            yield ascent.iterate(guess, _Shrinking(strongest, budget))
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class SDCA(Solver):
             random = np.random.default_rng(ascent.state.seed)
             ascent.state.seed[0] = random.integers(2**63)
             _, gap, _ = ascent.sweep(random.choice(ascent.rows, len(ascent.rows)), math.inf)
-            yield ascent.iterate(gap)
+            yield ascent.iterate(ascent.extrapolate(gap))
 
 
 class _Ascent:
@@ -118,23 +120,28 @@ class _Ascent:
         self.objective.meter.count(len(order) / self.objective.profile.n_rows)
         return np.concatenate(active), gap, strongest
 
-    def polish(self, active: Array, strongest: float, passes: float, enough: float) -> float:
-        """Sweep the active rows, shrinking them further. Return the last strongest pull."""
+    def polish(
+        self, active: Array, strongest: float, passes: float, enough: float
+    ) -> tuple[float, float]:
+        """Sweep the active rows, shrinking them further. Return their last gap and pull."""
         budget = min(int(passes * len(self.rows)), self.rows_per_call)
         active = active[: self.rows_per_call]
-        visits, strongest = kernels.polish(
+        visits, gap, strongest = kernels.polish(
             self.data, self.state, active, strongest, _FIRM, budget, enough
         )
         self.objective.meter.count(visits / self.objective.profile.n_rows)
-        return strongest
+        return gap, strongest
 
-    def iterate(self, gap: float, state: object = None) -> Iterate:
-        """A snapshot. `gap` was met during the last sweep, so the guess extrapolates from it."""
+    def extrapolate(self, gap: float) -> float:
+        """A guess of the gap after a full sweep, from the one that was met during it."""
+        previous, self.previous_gap = self.previous_gap, gap
+        return gap * min(1.0, gap / previous) if 0 < previous < math.inf else gap
+
+    def iterate(self, guess: float, state: object = None) -> Iterate:
+        """A snapshot that later sweeps leave alone."""
         f, w = self.objective, self.state.w.copy()
         w[-1] = self.lever * self.state.anchor.reshape(f.shape[1:])
         dual = f.blocks.scatter(self.state.dual.reshape(-1, *f.shape[1:]).copy())
-        guess = gap * min(1.0, gap / self.previous_gap) if 0 < self.previous_gap < math.inf else gap
-        self.previous_gap = gap
         return Iterate(f.at(w.ravel()), dual, guess, state, seed=int(self.state.seed[0]))
 
 

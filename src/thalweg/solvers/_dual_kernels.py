@@ -85,10 +85,10 @@ def polish(
     firm_share: float,
     budget: int,
     enough: float,
-) -> tuple[int, float]:
+) -> tuple[int, float, float]:
     """Sweep ever fewer rows until `budget` visits are spent or their gap is down to `enough`.
 
-    Return the number of visits and the last sweep's strongest pull.
+    Return the number of visits and the last sweep's rough gap and strongest pull.
     """
     visits, gap = 0, np.inf
     while visits < budget and gap > enough and len(order):
@@ -96,4 +96,4 @@ def polish(
         kept, gap, strongest = sweep(data, state, order, firm_share * strongest)
         move_anchor(state)
         visits, order = visits + len(order), order[:kept]
-    return visits, strongest
+    return visits, gap, strongest
