@@ -124,8 +124,8 @@ class Adadelta(_Adaptive):
     _pace = 100.0
     _n_moments = 2
 
-    decay: float = 0.95
-    epsilon: float = 1e-6
+    decay: float = 0.99  # At the customary 0.95, a large gradient damps itself enough to bias w.
+    epsilon: float = 2e-7  # Early steps grow to the root of epsilon / (1 - decay).
 
     def _rule(self, moments: Array, chances: Array) -> _AdadeltaRule:
         return _AdadeltaRule(
