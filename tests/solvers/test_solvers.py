@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import thalweg as tw
 from tests.support import APPLIES, LOSSES, PAIRS, ROUGH, csr, make, objective, oracle, run
+from thalweg.matrix._blocks import LocalBlocks
+from thalweg.matrix._threads import Threads
+from thalweg.objectives._shard import Shard
 from thalweg.penalties._penalty import NoPenalty
 from thalweg.solvers import _dual_ascent
 from thalweg.solvers._catalogue import SOLVERS, check_applies
@@ -97,6 +100,50 @@ def test_an_epoch_split_into_many_calls_reaches_the_same_optimum(monkeypatch):
     report = run(tw.solvers.DCA(), objective("hinge", X, y))[1]
     assert report.converged
     assert report.objective == pytest.approx(expected, rel=2e-8)
+
+
+@pytest.fixture
+def on_two_threads(monkeypatch):
+    """Makes objectives on which even a few rows are swept by two threads."""
+    monkeypatch.setattr(_dual_ascent, "_ROUND_COST", 1)
+    monkeypatch.setattr(_dual_ascent, "_ROUND_COST_PER_WEIGHT", 8)
+    with Threads(2) as threads:
+        yield lambda loss, X, y, **settings: objective(
+            loss, X, y, blocks=LocalBlocks([0, len(y) // 2, len(y)], threads), **settings
+        )
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_shared_sweep_reaches_the_optimum_and_repeats_its_bits(on_two_threads, loss, intercept):
+    X, y = make(loss)
+    f = on_two_threads(loss, X, y, intercept=intercept)
+    (first, report), (again, _) = (run(tw.solvers.DCA(), f) for _ in range(2))
+    alone, expected = run(tw.solvers.DCA(), objective(loss, X, y, intercept=intercept))
+    assert report.converged
+    assert report.objective == pytest.approx(expected.objective, rel=2e-8)
+    assert_array_equal(first.point.w, again.point.w)
+    assert not np.array_equal(first.point.w, alone.point.w)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_shared_sweep_ascends_even_if_both_threads_hold_the_same_rows(on_two_threads, loss):
+    X, y = (np.repeat(array, 20, axis=0) for array in make(loss, n=3))
+    f = on_two_threads(loss, X, y, costs=10.0, intercept=False)
+    iterates = itertools.islice(tw.solvers.DCA().iterate(Iterate(f.null)), 8)
+    # The dual objective itself. A bound rescales the dual point, and so need not rise with it.
+    values = [
+        f.blocks.sum(Shard.gain, f.shards, each.dual) - np.sum(f.pull_back(each.dual) ** 2) / 2
+        for each in iterates
+    ]
+    assert np.diff(values).min() > -1e-10
+    assert run(tw.solvers.DCA(), f)[1].converged
+
+
+def test_sharing_a_sweep_costs_few_passes(on_two_threads):
+    problem = "logistic", *text_like(6000, 300)
+    shared, alone = (run(tw.solvers.DCA(), f(*problem))[1] for f in (on_two_threads, objective))
+    assert shared.n_passes <= 1.25 * alone.n_passes
 
 
 def test_the_shuffle_is_uniform():

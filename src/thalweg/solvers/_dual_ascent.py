@@ -5,15 +5,24 @@ A step costs one row's non-zeros, because w = -Xᵀ(cu) is kept up to date.
 An intercept b adds the constraint Σ cu = 0, which no single step could keep. So each sweep sees
 b as an ordinary weight, penalised around an anchor, and the anchor then moves to b. That is the
 method of multipliers, and at its fixed point the penalty is gone.
+
+Two threads can share a sweep, in rounds. Each takes half of a round's rows and adds every step
+twice to its own copy of w, as if the other were making the same moves. The mean of the copies is
+then the true w. The echo keeps both from making the same correction (Ma et al., 2015), and the
+steps themselves need no damping: what a round can lose, ½‖Δw‖² for each step, is no more than
+that step gains. So a shared sweep does about as much as a serial one, and repeats to the bit.
+The halves must be drawn afresh each time. With fixed ones, moves that cancel between them stall.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix._matrix import by_row, slices
 from thalweg.objectives._linear import LinearPoint
@@ -33,6 +42,13 @@ _BUDGET_GROWTH = 1.25  # A long run has found its active rows, and can stay with
 _LARGEST_BUDGET = 8.0  # Passes.
 _POLISHED = 0.01  # Once their gap has shrunk by this factor, the rows set aside matter more.
 
+_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 8  # In a shared sweep. Fewer cost passes, and more save none.
+_ROUND_COST = 8e5  # A shorter round spends too much of its time waking the second thread,
+_ROUND_COST_PER_WEIGHT = 16  # or averaging the copies.
+
+Swept = tuple[Array, float, float]
+"""The rows still active, a rough gap, and the strongest pull."""
+
 
 class _Shrinking(NamedTuple):
     strongest: float = 1.0  # The strongest pull of the last sweep. A unit of margin at first.
@@ -51,7 +67,7 @@ class DCA(Solver):
     needs = frozenset({Trait.PENALISED, Trait.ROWS})
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
-        ascent = _Ascent(start)
+        ascent = _Ascent(start, shared=True)
         strongest, budget = start.state if isinstance(start.state, _Shrinking) else _Shrinking()
         while True:
             order = ascent.rows.copy()
@@ -76,7 +92,7 @@ class SDCA(Solver):
     needs = DCA.needs
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
-        ascent = _Ascent(start)
+        ascent = _Ascent(start, shared=False)  # Two threads might draw the same row.
         while True:
             random = np.random.default_rng(ascent.state.seed)
             ascent.state.seed[0] = random.integers(2**63)
@@ -87,13 +103,17 @@ class SDCA(Solver):
 class _Ascent:
     """The arrays that the sweeps work on."""
 
-    def __init__(self, start: Iterate) -> None:
+    def __init__(self, start: Iterate, shared: bool) -> None:
         assert isinstance(start.point, LinearPoint)
         self.objective = f = start.point.objective
         assert f.whole is not None
         X, costs = f.whole.X, f.whole.costs
         self.rows, self.previous_gap = f.live_rows, math.inf
-        self.rows_per_call = math.ceil(CALL_COST * X.n_rows / (X.pass_cost * f.n_scores))
+        row_cost = X.pass_cost * f.n_scores / X.n_rows
+        self.rows_per_call = math.ceil(CALL_COST / row_cost)
+        self.least_round = max(_ROUND_COST, _ROUND_COST_PER_WEIGHT * f.size) / row_cost
+        shared = shared and len(f.blocks.ranges) > 1
+        self.least_shared = _FEWEST_ROUNDS * self.least_round if shared else math.inf
 
         # The intercept's column holds `lever`, and so its weight is b / lever.
         typical = float(costs @ X.squared_norms / costs.sum())
@@ -106,28 +126,31 @@ class _Ascent:
         intercept = by_row(w)[-1]
         intercept[:] = start.point.w[-f.n_scores :] / self.lever if self.lever else 0.0
         anchor = intercept + self.lever * (costs @ dual)
-        scratch, seed = np.empty((2, f.n_scores)), np.array([start.seed], np.uint64)
-        self.state = kernels.State(by_row(dual), w, intercept, anchor, scratch, seed)
+        seed = np.array([start.seed], np.uint64)
+        self.state = kernels.State(by_row(dual), w, intercept, anchor, _scratch(f.n_scores), seed)
 
-    def sweep(self, order: Array, firm: float) -> tuple[Array, float, float]:
-        """Visit these rows. Return those still active, a rough gap and the strongest pull."""
-        active, gap, strongest = [], 0.0, 0.0
-        for part in slices(len(order), self.rows_per_call):
-            kept, share, pull = kernels.sweep(self.data, self.state, order[part], firm)
-            active.append(order[part][:kept])
-            gap, strongest = gap + share, max(strongest, pull)
+    def sweep(self, order: Array, firm: float) -> Swept:
+        """Visit these rows, and set aside those that press on a bound harder than `firm`."""
+        visit = self._shared if len(order) >= self.least_shared else self._alone
+        active, gaps, pulls = zip(*visit(order, firm), strict=True)
         kernels.move_anchor(self.state)
         self.objective.meter.count(len(order) / self.objective.profile.n_rows)
-        return np.concatenate(active), gap, strongest
+        return np.concatenate(active), sum(gaps), max(pulls)
 
     def polish(
         self, active: Array, strongest: float, passes: float, enough: float
     ) -> tuple[float, float]:
         """Sweep the active rows, shrinking them further. Return their last gap and pull."""
-        budget = min(int(passes * len(self.rows)), self.rows_per_call)
-        active = active[: self.rows_per_call]
+        budget = int(passes * len(self.rows))
+        while len(active) >= min(self.least_shared, self.rows_per_call):
+            shuffle(active, self.state.seed)
+            budget -= len(active)
+            active, gap, strongest = self.sweep(active, _FIRM * strongest)
+            if budget <= 0 or gap <= enough or not len(active):
+                return gap, strongest
+        # Short sweeps would be slowed by the interpreter, so a kernel runs the same loop.
         visits, gap, strongest = kernels.polish(
-            self.data, self.state, active, strongest, _FIRM, budget, enough
+            self.data, self.state, active, strongest, _FIRM, min(budget, self.rows_per_call), enough
         )
         self.objective.meter.count(visits / self.objective.profile.n_rows)
         return gap, strongest
@@ -143,6 +166,35 @@ class _Ascent:
         w[-1] = self.lever * self.state.anchor.reshape(f.shape[1:])
         dual = f.blocks.scatter(self.state.dual.reshape(-1, *f.shape[1:]).copy())
         return Iterate(f.at(w.ravel()), dual, guess, state, seed=int(self.state.seed[0]))
+
+    def _alone(self, order: Array, firm: float) -> Iterator[Swept]:
+        for part in slices(len(order), self.rows_per_call):
+            yield _visit(self.data, firm, self.state, order[part])
+
+    def _shared(self, order: Array, firm: float) -> Iterator[Swept]:
+        f, ours, theirs = self.objective, self.state, self._twin
+        theirs.w[:] = ours.w
+        visit = partial(_visit, self.data._replace(echo=2.0), firm)
+        n_rounds = min(int(len(order) / self.least_round), _MOST_ROUNDS)
+        for rows in np.array_split(order, max(n_rounds, len(order) // self.rows_per_call)):
+            yield from f.blocks.together(visit, (ours, theirs), np.array_split(rows, 2))
+            kernels.average(ours.w.ravel(), theirs.w.ravel())
+
+    @lazy
+    def _twin(self) -> kernels.State:
+        """The second thread's state. It shares the dual variables, but never a row."""
+        scratch = _scratch(self.objective.n_scores)
+        return self.state._replace(w=np.empty_like(self.state.w), scratch=scratch)
+
+
+def _visit(data: kernels.Data, firm: float, state: kernels.State, order: Array) -> Swept:
+    kept, gap, strongest = kernels.sweep(data, state, order, firm)
+    return order[:kept], gap, strongest
+
+
+def _scratch(n_scores: int) -> Array:
+    """Two rows of scores, padded so that no other thread writes to their cache lines."""
+    return np.empty((18, n_scores))[8:10]
 
 
 def _starting_pair(point: LinearPoint, dual: Dual | None) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ class Data(NamedTuple):
     targets: Array
     costs: Array
     stiffness: Array  # cost·‖x‖² for each row.
+    echo: float = 1.0  # How many times over a step is added to w.
 
 
 class State(NamedTuple):
@@ -39,7 +40,7 @@ def sweep(data: Data, state: State, order: Array, firm: float) -> tuple[int, flo
     Rows that press against a bound harder than `firm` are dropped from `order`. Return how many
     stay, a rough sum of the rows' shares of the duality gap, and the strongest pull that was met.
     """
-    rows, loss, targets, costs, stiffness = data
+    rows, loss, targets, costs, stiffness, echo = data
     dual, w, scores, change = state.dual, state.w, state.scratch[0], state.scratch[1]
     kept, gap, strongest, last = 0, 0.0, 0.0, len(order) - 1
     for position in range(len(order)):
@@ -57,7 +58,7 @@ def sweep(data: Data, state: State, order: Array, firm: float) -> tuple[int, flo
         for k in range(len(change)):
             moved |= change[k] != 0
             dual[i, k] += change[k]
-            change[k] *= -costs[i]
+            change[k] *= -echo * costs[i]
         if moved:
             rows.axpy(i, change, w)
 
@@ -65,6 +66,13 @@ def sweep(data: Data, state: State, order: Array, firm: float) -> tuple[int, flo
         order[kept] = i
         kept += pull >= -firm
     return kept, gap, strongest
+
+
+@kernel
+def average(ours: Array, theirs: Array) -> None:
+    """Give both flat arrays their mean, in one pass."""
+    for j in range(len(ours)):
+        ours[j] = theirs[j] = (ours[j] + theirs[j]) / 2
 
 
 @kernel
