@@ -20,7 +20,7 @@ ARGUMENTS = {
     "validation_fraction n_iter_no_change scoring",
     tw.minimize: "fun x0 args jac hess hessp bounds constraints n_terms solver tol max_iter "
     "max_time callback random_state",
-    tw.check_derivatives: "fun x args jac hess hessp rtol",
+    tw.check_derivatives: "fun x args jac hess hessp n_terms rtol",
     tw.compare: "estimator X y solvers sample_weight X_test y_test test_fraction accuracies "
     "max_time verbose",
     tw.read_libsvm: "source n_features index_base multilabel n_jobs",

@@ -154,6 +154,9 @@ def test_a_test_file_may_be_wider_narrower_unlabelled_or_have_new_labels(thalweg
         ("compare train.svm --solvers newton,simplex", "solver must be one of auto, gd"),
         ("compare train.svm --plot race.doc", "end it in .png"),
         ("train train.svm -o m --validation strangers", "y_val has the label 7"),
+        ("train train.svm -o m --loss hinge --early-stopping --scoring neg_log_loss", "logistic"),
+        ("train train.svm -o -", "needs a file's name"),
+        ("inspect /dev/null", "/dev/null is a pipe or a device"),
         ("fly", "No such command"),
     ],
 )
@@ -174,6 +177,19 @@ def test_a_compressed_pipe_and_a_warning_in_a_real_process(thalweg):
     assert json.loads(result.stdout)["reason"] == "max_iter"
     assert result.stderr.startswith(b"thalweg: The fit stopped at its limit")
     assert result.stderr.count(b"\n") == 1
+
+
+def test_files_that_the_shell_has_opened_are_kept(thalweg):
+    log, data = Path("log"), Path("train.svm")
+    log.write_text("earlier\n")
+    with log.open("a") as out:
+        command = [*COMMAND, "predict", "model", "train.svm", "-o", "/dev/stdout"]
+        subprocess.run(command, stdout=out, check=True)
+    assert log.read_text() == "earlier\n" + thalweg("predict model train.svm -o -")[1]
+    with data.open() as given:
+        command = [*COMMAND, "train", "-", "-o", "train.svm"]
+        result = subprocess.run(command, stdin=given, capture_output=True, check=False)
+    assert b"also an input" in result.stderr
 
 
 def test_a_terminal_gets_a_live_progress_line(thalweg):

@@ -1,11 +1,13 @@
 """Inputs on which other libraries have gone wrong."""
 
+import datetime
 import signal
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -146,3 +148,38 @@ def test_ctrl_c_ends_a_fit_in_every_thread(multiclass):
         model.fit(1e3 * X, y)
     assert max(seen) < 50
     assert tw.LinearClassifier().fit(X, y).report_.converged
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (pd.Series(["a", "b", None, "a"], dtype="string"), "missing its label at row 2"),
+        (pd.Series([(1,), (1, 2), (), (1,)]), "several labels in a row"),
+        (np.array([0, 2.0**53, 0, 1]), "too large for floats to keep labels apart"),
+        (np.zeros(4), "at least 2 classes"),
+    ],
+)
+def test_a_failed_refit_is_explained_and_leaves_the_model_whole(labels, message):
+    X, y = make()
+    model = tw.LinearClassifier().fit(X, y)
+    expected = model.decision_function(X)
+    with pytest.raises(ValueError, match=message):
+        model.fit(pd.DataFrame(np.eye(4), columns=list("abcd")), labels)
+    assert_array_equal(model.decision_function(X), expected)
+
+
+@both_storages
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (1.7e308, r"1.7e\+308")])
+def test_a_row_without_a_finite_score_is_named(store, value, word):
+    X, y = make("multinomial")
+    model = tw.LinearClassifier(C=1e4).fit(X / 100, y)
+    X[7, 3] = value
+    with pytest.raises(ValueError, match=f"{word} at row 7, column 3"):
+        model.predict_proba(store(X))
+
+
+def test_labels_that_are_objects_can_be_scored():
+    X, y = make()
+    days = np.where(y > 0, datetime.date(2026, 1, 1), datetime.date(2026, 1, 2))
+    expected = tw.LinearClassifier().fit(X, y).score(X, y)
+    assert tw.LinearClassifier().fit(X, days).score(X, days) == expected

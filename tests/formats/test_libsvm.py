@@ -68,6 +68,16 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, compress):
         tw.read_libsvm(tmp_path / "cut")
 
 
+def test_an_open_file_is_decompressed_just_once(tmp_path):
+    path = tmp_path / "data.gz"
+    path.write_bytes(gzip.compress(CLEAN))
+    for opener in (gzip.open, open):
+        with opener(path, "rb") as file:
+            assert (tw.read_libsvm(file).X != read(CLEAN).X).nnz == 0
+    with pytest.raises(ValueError, match="binary mode"):
+        tw.read_libsvm(io.StringIO("1 1:1"))
+
+
 def test_the_callers_file_stays_open():
     file = io.BytesIO(CLEAN)
     tw.read_libsvm(file)

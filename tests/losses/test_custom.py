@@ -1,4 +1,5 @@
 import math
+import pickle
 import runpy
 from pathlib import Path
 
@@ -61,8 +62,33 @@ def test_a_saved_model_predicts_without_its_loss(tmp_path):
     tw.save(model, tmp_path / "model")
     loaded = tw.load(tmp_path / "model")
     assert_allclose(loaded.decision_function(X), model.decision_function(X))
-    with pytest.raises(ValueError, match=r"loss must be one of .* not 'custom'"):
+    with pytest.raises(ValueError, match="set loss to your Custom object"):
         loaded.fit(X, y)
+
+
+LEVEL = 1.0
+
+
+def raised_square(score, target):
+    return LEVEL + (score - target) ** 2, 2 * (score - target), 2.0
+
+
+@tw.losses.Custom
+def decorated(score, target):
+    return (score - target) ** 2, 2 * (score - target), 2.0
+
+
+def test_a_new_loss_sees_the_globals_as_they_are_now(monkeypatch):
+    first = tw.losses.Custom(raised_square)
+    monkeypatch.setitem(globals(), "LEVEL", 5.0)
+    losses = first, tw.losses.Custom(raised_square)
+    assert [loss.evaluate(np.ones(1), np.ones(1))[0][0] for loss in losses] == [1, 5]
+
+
+def test_a_model_with_a_decorated_loss_can_be_pickled():
+    X, y = make()
+    model = tw.LinearClassifier(decorated).fit(X, y)
+    assert_allclose(pickle.loads(pickle.dumps(model)).fit(X, y).coef_, model.coef_)
 
 
 def test_the_example():

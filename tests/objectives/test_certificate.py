@@ -83,6 +83,34 @@ def test_any_point_and_any_dual_stay_below_an_outside_optimum(loss, intercept):
     assert optimum * (1 - 1e-8) <= max(bounds) <= optimum
 
 
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "logistic"])
+@pytest.mark.parametrize("C", [1, 1e3, 1e5])
+@pytest.mark.parametrize(
+    "X",
+    [
+        1.7e9 + np.array([[0.0], [9], [3], [12]]),
+        1e5 * np.random.default_rng(4).normal(size=(10, 30)),
+    ],
+    ids=["timestamps", "large and wide"],
+)
+def test_rounding_of_hard_margins_is_neither_hidden_nor_an_obstacle(loss, C, X):
+    y = np.resize([-1, 1], len(X))
+    model = tw.LinearClassifier(loss, C=C).fit(X, y)
+    true = float(precise_objective(loss, X, y, np.full(len(X), float(C)), model))
+    assert 1 - model.report_.objective / true <= model.report_.gap <= 1e-4
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "logistic", "multinomial"])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_gap_covers_the_rounding_of_a_huge_intercept(loss, seed):
+    X, y = make(loss, seed=seed)
+    X += 1e12
+    model = tw.LinearClassifier("logistic" if loss == "multinomial" else loss, tol=1e-13)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        true = float(precise_objective(loss, X, y, np.ones(len(X)), model.fit(X, y)))
+    assert 1 - model.report_.objective / true <= model.report_.gap <= 1e-2
+
+
 def test_a_wrong_intercept_is_not_certified_by_a_small_gradient_in_the_weights():
     X, y = 1e-9 * make()[0], make()[1]
     f = objective("logistic", X, y)

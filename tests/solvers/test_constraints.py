@@ -85,3 +85,12 @@ def test_constraints_that_cannot_hold_are_reported():
 def test_an_unbounded_programme_is_reported():
     with pytest.warns(ConvergenceWarning, match="falls without limit"):
         tw.minimize(np.sum, [0.0, 0], jac=np.ones_like, constraints=LinearConstraint([0, 1], 0))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 6])
+def test_so_is_one_that_escapes_along_its_constraints(seed):
+    random = np.random.default_rng(seed)
+    A, c = random.normal(size=(4, 6)), random.normal(size=6)
+    rows = LinearConstraint(A, ub=A @ random.random(6) + random.random(4))
+    with pytest.warns(ConvergenceWarning, match="falls without limit"):
+        tw.minimize(c.dot, np.zeros(6), jac=lambda _: c, bounds=[(0, None)], constraints=rows)

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,6 +13,7 @@ from tests.support import PLAIN_STOCHASTIC
 from thalweg.objectives._function import Function
 
 START = [-1.2, 1, 0.5]
+BALL = optimize.NonlinearConstraint(lambda x: x @ x, 0, 1)
 BOUNDED = ["gd", "lbfgs", "newton", "newton-cg", "trust-region"]
 BATCH = ["auto", "cg-fr", "cg-pr", "sr1", "dfp", "bfgs", *BOUNDED]
 
@@ -134,6 +137,40 @@ def test_a_solver_is_a_method_for_scipy():
         optimize.minimize(rosen, START, method=tw.solvers.BFGS(), options={"maxcor": 3})
 
 
+@pytest.mark.parametrize("solver", ["lbfgs", "newton", "gd"])
+def test_a_steep_start_does_not_make_a_slope_look_flat(solver):
+    times = np.linspace(0, 10, 30)
+
+    def misfit(p):
+        return np.sum((p[0] * np.exp(p[1] * times) - 2 * np.exp(0.3 * times)) ** 2)
+
+    assert_allclose(tw.minimize(misfit, [1, 2], solver=solver).x, [2, 0.3], rtol=1e-5)
+    assert_allclose(tw.minimize(rosen, [-120, 100], jac=rosen_der, solver=solver).x, 1, rtol=1e-3)
+    pole = tw.minimize(lambda x: x[0] + 1 / x[0], 0, bounds=[(1e-6, None)], solver=solver)
+    assert_allclose(pole.x, 1, rtol=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "bfgs", "cg-fr", "trust-region"])
+def test_a_start_at_the_minimum_ends_at_once_without_jac(solver):
+    for x0 in (np.ones(3), tw.minimize(rosen, START, solver=solver).x):
+        result = tw.minimize(rosen, x0, solver=solver)
+        assert result.success
+        assert result.nfev < 2000
+
+
+def test_scipys_other_spellings():
+    result = tw.minimize(
+        rosen,
+        START,
+        hess=optimize.BFGS(),
+        bounds=zip([-2] * 3, [2] * 3, strict=True),
+        constraints={"type": "EQ", "fun": lambda x: x[0] - 1},
+    )
+    assert_allclose(result.x, 1, atol=1e-4)
+    nothing = optimize.LinearConstraint(np.empty((0, 3)))
+    assert_allclose(tw.minimize(rosen, START, hess="2-point", constraints=nothing).x, 1, atol=1e-4)
+
+
 def test_a_callback_can_stop_a_run():
     def enough(intermediate_result):
         if intermediate_result.fun < 1:
@@ -151,6 +188,8 @@ def test_a_callback_can_stop_a_run():
         ({"max_iter": 2}, "max_iter", "raise max_iter"),
         ({"max_time": 1e-9}, "max_time", "raise max_time"),
         ({"jac": lambda x: -rosen_der(x)}, "stalled", "check_derivatives"),
+        ({"fun": lambda x: np.log(x[0]), "jac": np.reciprocal, "x0": 1}, "stalled", "progress"),
+        ({"fun": lambda x: np.cosh(1e7 * x[0] - 2), "x0": 1e-7}, "stalled", "rescale x"),
         ({"fun": np.sum}, "unbounded", "falls without limit"),
     ],
 )
@@ -185,6 +224,10 @@ def test_a_step_out_of_the_domain_is_taken_back(solver):
         ({"bounds": [(0, 1), (2, 1), (0, 1)]}, "entry 1 has no value from 2.0 to 1.0"),
         ({"bounds": [(0, 1)], "solver": "bfgs"}, "bfgs needs weights without bounds.*gd, newton"),
         ({"solver": "adam"}, "adam needs a sum of terms"),
+        (
+            {"fun": lambda x, _: x @ x, "n_terms": 2, "solver": "sgd", "constraints": BALL},
+            "sgd samples terms, which constraints rule out",
+        ),
         ({"solver": "dca"}, "dca needs the l2 penalty"),
         ({"constraints": {"fun": np.sum}}, r"constraints\[0\] needs a 'fun', and a 'type'"),
         ({"constraints": optimize.LinearConstraint([1, 2], 0)}, "has 2 columns, but x0 has 3"),
@@ -223,3 +266,13 @@ def test_check_derivatives_says_which_entry_is_wrong():
 def test_check_derivatives_raises_no_false_alarm(name):
     problem = functions.UNBOUNDED[name]
     assert tw.check_derivatives(problem.fun, np.add(problem.x0, 0.01), jac=problem.jac)
+
+
+def test_check_derivatives_allows_for_noise_and_for_the_edge_of_a_domain():
+    random = np.random.default_rng(0)
+    noisy = [lambda x: rosen(x.astype(np.float32)), lambda x: rosen(x) + 1e-7 * random.normal()]
+    for x, fun in zip(random.normal(size=(20, 3)), 10 * noisy, strict=True):
+        assert tw.check_derivatives(fun, x, jac=rosen_der)
+        assert not tw.check_derivatives(fun, x, jac=lambda x: 1.1 * rosen_der(x))
+    assert tw.check_derivatives(lambda x: math.log(x[0]), 0.005, jac=np.reciprocal)
+    assert tw.check_derivatives(lambda x, k: k.sum() * x[0], 1, jac=lambda x, k: 3, n_terms=3)

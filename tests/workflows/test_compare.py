@@ -42,6 +42,14 @@ def test_by_default_all_that_apply_run_and_a_named_one_that_does_not_is_refused(
         tw.compare(model, X, y, ["dca", "newton"])
 
 
+def test_the_estimators_time_limit_does_not_spoil_the_optimum():
+    X, y = make()
+    race = tw.compare(tw.LinearClassifier(max_time=1e-9), X, y, ["gd"], test_fraction=0)
+    exact = tw.LinearClassifier(tol=1e-12).fit(X, y).report_.objective
+    assert race.optimum == pytest.approx(exact, rel=1e-11)
+    assert race.runs["gd"].arrivals[1e-6] is None
+
+
 def test_the_observed_order():
     assert observed_order(0.3 ** np.arange(20)) == pytest.approx((1, 0.3))
     assert observed_order(0.5**2.0 ** np.arange(8))[0] == pytest.approx(2)

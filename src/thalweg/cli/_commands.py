@@ -81,7 +81,7 @@ def race(
 def predict(
     path: Path, source: str, output: Path | None, index_base: int | None, proba: bool, scores: bool
 ) -> None:
-    if output is not None:
+    if output := None if str(output) == "-" else output:
         _check_destination(output, source, path)
     model = load(path)
     if proba and not hasattr(model, "predict_proba"):
@@ -110,7 +110,8 @@ def evaluate(path: Path, source: str, index_base: int | None, as_json: bool) -> 
             raise ValueError(f"No label in {source}, such as {stranger}, is a class of {path}.")
         count = np.count_nonzero(~known)
         _notice(
-            f"Rows with a label unknown to the model, such as {stranger}, are errors: {count:,}."
+            f"Rows with a label unknown to the model, such as {stranger}, are errors: {count:,}. "
+            "They leave log_loss and roc_auc undefined."
         )
     _output.show(classification_metrics(model, data.X, y), as_json)
 
@@ -194,7 +195,10 @@ def _labels(data: Dataset, source: str) -> Array:
 
 def _check_destination(output: Path, *inputs: str | Path | None) -> None:
     """Fail before the work, not after it."""
-    if output.is_file() and any(p and os.path.exists(p) and output.samefile(p) for p in inputs):
+    if str(output) == "-":
+        raise ValueError("A model or a picture needs a file's name, not -.")
+    paths = ["/dev/stdin" if path == "-" else path for path in inputs if path]
+    if output.is_file() and any(os.path.exists(path) and output.samefile(path) for path in paths):
         raise ValueError(f"{output} is also an input: write to another file.")
     if output.is_dir():
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), output)

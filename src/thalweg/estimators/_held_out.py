@@ -26,7 +26,14 @@ class HeldOut(NamedTuple):
 
     def score(self, model: Any, scorer: Scorer) -> float:
         weights = {} if self.weights is None else {"sample_weight": self.weights}
-        return float(scorer(model, self.X, self.classes[self.codes], **weights))
+        try:
+            return float(scorer(model, self.X, self.classes[self.codes], **weights))
+        except AttributeError as error:
+            if "predict_proba" not in str(error):
+                raise
+            raise ValueError(
+                "This scoring needs probabilities, which only the logistic loss gives."
+            ) from error
 
 
 def as_scorer(scoring: Any) -> Scorer:

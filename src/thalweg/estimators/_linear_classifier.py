@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -17,13 +19,14 @@ from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all
 from thalweg.estimators._held_out import HeldOut
 from thalweg.estimators._monitor import Monitor
+from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._streaming import Past, learn_all, stream_solver
-from thalweg.estimators._targets import Targets, encode, encode_as
+from thalweg.estimators._targets import Targets, check_complete, class_numbers, encode, encode_as
 from thalweg.losses import Logistic, Loss
 from thalweg.losses._softmax import Softmax
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads, serial_blas
-from thalweg.matrix._wrap import as_matrix
+from thalweg.matrix._wrap import as_matrix, bad_entry
 from thalweg.penalties import Penalty
 from thalweg.solvers import Progress, Report, Solver
 from thalweg.solvers._advice import explain, warn
@@ -129,6 +132,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.n_iter_no_change = n_iter_no_change
         self.scoring = scoring
 
+    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -146,6 +150,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self._check_settings()
         control = Control(self.tol, self.max_iter, self.max_time, bool(self.callback))
         solver, index_base = as_solver(self.solver), getattr(X, "index_base", None)
+        check_complete(y)
         X, y = validate_data(self, X, y, ensure_all_finite=False, **_INPUT)
         targets, held_out = encode(y, sample_weight, self.class_weight), None
         if any(part is not None for part in (X_val, y_val, sample_weight_val)):
@@ -172,6 +177,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     @available_if(lambda self: stream_solver(self.solver))
+    @all_or_nothing
     def partial_fit(
         self,
         X: Any,
@@ -192,6 +198,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_positive("n_rows", n_rows, whole=True, optional=True)
         first, solver = not hasattr(self, "coef_"), stream_solver(self.solver)
         index_base = getattr(X, "index_base", None) if first else self.index_base_
+        check_complete(y)
         X, y = validate_data(self, X, y, reset=first, ensure_all_finite=False, **_INPUT)
         targets = encode_as(self._stream_classes(classes), y, sample_weight, self.class_weight)
         if not targets.weights.any():
@@ -219,8 +226,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> Array:
         """The scores: one for each row with two classes, and otherwise a column for each class."""
         check_is_fitted(self, "coef_")
-        X = validate_data(self, X, reset=False, **_INPUT)
-        scores: Array = X @ self.coef_.T + self.intercept_
+        X = validate_data(self, X, reset=False, ensure_all_finite=False, **_INPUT)
+        with np.errstate(all="ignore"):
+            scores: Array = X @ self.coef_.T + self.intercept_
+        if not np.isfinite(scores).all():
+            raise bad_entry(X, int(np.isfinite(scores).all(axis=1).argmin()))
         return scores.ravel() if len(self.coef_) == 1 else scores
 
     def predict(self, X: Any) -> Array:
@@ -242,6 +252,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Array:
         """A column for each class. One-vs-rest divides the classes' sigmoids by their sum."""
         return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, for labels of any type."""
+        predicted = self.predict(X)
+        if predicted.dtype == object:  # scikit-learn knows no objects but text.
+            y, predicted = (class_numbers(self.classes_, column_or_1d(v)) for v in (y, predicted))
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.losses import Hinge, Logistic, Loss, ModifiedHuber, Squared, SquaredHinge
+from thalweg.losses import Custom, Hinge, Logistic, Loss, ModifiedHuber, Squared, SquaredHinge
 from thalweg.penalties import L2, Penalty
 from thalweg.penalties._penalty import NoPenalty
 from thalweg.solvers._catalogue import SOLVERS
@@ -25,6 +25,8 @@ CATALOGUES: dict[str, Mapping[str, type[Any]]] = {
 
 
 def as_loss(value: object) -> Loss:
+    if isinstance(value, str) and value == Custom.name:
+        raise ValueError("A model file holds no code: set loss to your Custom object to fit again.")
     return value if isinstance(value, Loss) else _named("loss", value)
 
 

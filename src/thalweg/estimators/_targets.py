@@ -21,6 +21,12 @@ class Targets(NamedTuple):
         return np.asarray(2.0 * (self.codes == positive) - 1)
 
 
+def check_complete(y: Any) -> None:
+    """Name the first missing label of a pandas column, whose NA scikit-learn cannot compare."""
+    if hasattr(y, "isna") and (missing := np.asarray(y.isna())).any():
+        raise ValueError(f"y is missing its label at row {np.nonzero(missing)[0][0]}.")
+
+
 def encode(y: Array, sample_weight: Any, class_weight: Any) -> Targets:
     """Check and combine a classifier's targets and weights. Nothing given is changed."""
     classes, codes = _distinct(y)
@@ -89,6 +95,10 @@ def _distinct(y: Array) -> tuple[Array, Array]:
             f"Unknown label type: y holds continuous values such as {fractional[0]:g}, "
             "but class labels must be whole numbers or text."
         )
+    if classes.dtype.kind == "f" and (largest := float(np.abs(classes).max())) >= 2**53:
+        raise ValueError(f"y has the label {largest:g}, too large for floats to keep labels apart.")
+    if isinstance(classes[-1], tuple | list):
+        raise ValueError(f"y has several labels in a row, such as {classes[-1]}: give each one.")
     if len(classes) == 2:
         return classes, (y == classes[1:]).astype(np.intp)
     return classes, np.searchsorted(classes, y)

@@ -3,6 +3,7 @@
 import codecs
 import collections
 import contextlib
+import io
 import itertools
 import os
 import re
@@ -97,16 +98,33 @@ def _name(source: Any) -> str:
     return "standard input" if name == "-" else str(name)
 
 
+class _Nameless(io.RawIOBase):
+    """An open file without its name, by which xopen would decompress `gzip.open`'s text again."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = getattr(file, "buffer", file)
+        if isinstance(self._file, io.TextIOBase):
+            raise ValueError("read_libsvm reads bytes: open the file in binary mode.")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
 def _chunks(source: Any) -> Iterator[bytes]:
     """Whole lines, ending in LF."""
     with contextlib.ExitStack() as stack:
         raw = source
-        if isinstance(source, str | os.PathLike) and source != "-":
+        if not isinstance(source, str | os.PathLike):
+            raw = io.BufferedReader(_Nameless(source))
+        elif source != "-":
             raw = stack.enter_context(open(source, "rb"))  # xopen would leave a named pipe open.
-        file = xopen(raw, "rb", threads=0)
-        if file is not raw:
-            stack.enter_context(file)
         try:
+            file = stack.enter_context(xopen(raw, "rb", threads=0))
             text = file.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
             while text:
                 text += file.readline()

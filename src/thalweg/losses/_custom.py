@@ -1,14 +1,15 @@
 """A user's own loss. Its conjugate and its dual step are found numerically."""
 
-import functools
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numba.core.errors import NumbaError
 
+from thalweg._lazy import lazy
 from thalweg._types import EPSILON, Array
 from thalweg.losses._loss import Loss
 from thalweg.matrix._compile import call, compiled_methods, kernel, scalar_function
@@ -89,7 +90,7 @@ class Custom(Loss):
         function: Takes a score and a target, which is ±1, and returns the loss with its first and
             second derivatives in the score. Numba must be able to compile it. The loss must be
             convex, differentiable and never negative: the certificate rests on that, and it is
-            checked on a grid of scores.
+            checked on a grid of scores. Global variables keep the values that they have now.
     """
 
     name = "custom"
@@ -99,6 +100,16 @@ class Custom(Loss):
     def __post_init__(self) -> None:
         for target in (1.0, -1.0):
             self._check(target)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # Spares each clone of an estimator the compiling.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function = self.function
+        if getattr(sys.modules.get(function.__module__), function.__name__, None) is self:
+            # As a decorator, this object took the name under which pickle would find the function.
+            function.__qualname__ = f"{function.__name__}.function"
+        return type(self), (function,)
 
     @property
     def sharpness(self) -> float:
@@ -128,7 +139,17 @@ class Custom(Loss):
 
     @property
     def compiled(self) -> CompiledCustom:
-        return CompiledCustom(_compile(self.function).address)
+        return CompiledCustom(self._machine_code.address)
+
+    @lazy
+    def _machine_code(self) -> Any:
+        try:
+            return scalar_function(self.function)
+        except (NumbaError, TypeError) as error:
+            raise ValueError(
+                "A custom loss must be a function of a score and a target that returns three "
+                f"numbers, and one that Numba can compile; {self.function!r} is not."
+            ) from error
 
     def _tabulate(self, scores: Array, targets: Array | float) -> Array:
         table = np.empty((3, len(scores)))
@@ -153,17 +174,6 @@ class Custom(Loss):
             if where.any():
                 place = f"score {_PROBES[where.argmax()]:.4g} and target {target:g}"
                 raise ValueError(f"The loss {self.function.__name__} {fault} at {place}.")
-
-
-@functools.cache  # Also keeps the machine code alive.
-def _compile(function: Definition) -> Any:
-    try:
-        return scalar_function(function)
-    except (NumbaError, TypeError) as error:
-        raise ValueError(
-            "A custom loss must be a function of a score and a target that returns three numbers, "
-            f"and one that Numba can compile; {function!r} is not."
-        ) from error
 
 
 @kernel

@@ -19,11 +19,15 @@ def as_matrix(X: Any, intercept: bool, threads: Threads, centred: bool = True) -
     with np.errstate(all="ignore"):
         matrix = storage.wrap(X, intercept, threads, centred and intercept)
     if not matrix.squared_norms.max() <= _LARGEST_VALUE**2:
-        row = int(np.argmin(matrix.squared_norms <= _LARGEST_VALUE**2))
-        entries = sparse.coo_array(X[row : row + 1])
-        worst = np.argmax(np.abs(entries.data))  # A NaN counts as the largest.
-        value, place = entries.data[worst], f"row {row}, column {entries.coords[1][worst]}"
-        if np.isfinite(value):
-            raise ValueError(f"X holds {value:g} at {place}, too large to square: rescale it.")
-        raise ValueError(f"X holds {'NaN' if np.isnan(value) else 'infinity'} at {place}.")
+        raise bad_entry(X, int(np.argmin(matrix.squared_norms <= _LARGEST_VALUE**2)))
     return matrix
+
+
+def bad_entry(X: Any, row: int) -> ValueError:
+    """The error for a row that has given no finite result."""
+    entries = sparse.coo_array(X[row : row + 1])
+    worst = np.argmax(np.abs(entries.data))  # A NaN counts as the largest.
+    value, place = entries.data[worst], f"row {row}, column {entries.coords[1][worst]}"
+    if np.isfinite(value):
+        return ValueError(f"X holds {value:g} at {place}, too large to compute with: rescale it.")
+    return ValueError(f"X holds {'NaN' if np.isnan(value) else 'infinity'} at {place}.")

@@ -54,6 +54,10 @@ class _Boxed(Objective):
         return self.inner.passes
 
     @property
+    def resolution(self) -> float:
+        return self.inner.resolution
+
+    @property
     def n_terms(self) -> int:
         return self.inner.n_terms
 

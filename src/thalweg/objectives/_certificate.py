@@ -14,13 +14,13 @@ Here w·e is a sum over the scores, and ‖e‖ ≤ Σ c·|δ|·‖x‖. Near th
 small, so what this inequality gives away is of second order.
 """
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thalweg._types import EPSILON, Array
+from thalweg._types import Array
 from thalweg.matrix._matrix import by_row
+from thalweg.objectives import _rounding
 from thalweg.objectives._objective import Bound, Dual
 from thalweg.objectives._shard import Position, Shard
 
@@ -34,7 +34,7 @@ _NEGLIGIBLE = 0.01  # An allowance below this share of the gap is not worth refi
 def bound(point: "LinearPoint", dual: Dual, pulled_back: Array) -> Bound:
     """The bound from `dual`, given its Xᵀ(cu)."""
     f = point.objective
-    precision = _precision(f.profile.n_rows)
+    precision = _rounding.precision(f.profile.n_rows)
     mass, reach = f.blocks.sum(_sizes, f.shards, dual)
     w, v = point.w[f.penalised], pulled_back[f.penalised]
     intercept = point.w.reshape(f.shape)[-1]
@@ -56,15 +56,6 @@ def bound(point: "LinearPoint", dual: Dual, pulled_back: Array) -> Bound:
     return Bound(lower, 2 * precision * (sizes + products))
 
 
-def _precision(n_terms: int) -> float:
-    """The error of a sum relative to the sum of its terms' sizes.
-
-    Rounding errors add up like a random walk (Higham and Mary, 2019). This is four standard
-    deviations for the worst order, in which all positive terms come first.
-    """
-    return EPSILON * (4 + math.sqrt(n_terms) / 4)
-
-
 def _best_multiple(gain: float, spread: float) -> float:
     """The best bound from θu for θ in [0, 1], which by concavity is θ·gain - θ²·spread or more."""
     if gain > 2 * spread:
@@ -74,7 +65,7 @@ def _best_multiple(gain: float, spread: float) -> float:
 
 def _balanced(f: "LinearObjective", dual: Dual, tolerance: float) -> Dual | None:
     for _ in range(_MOST_REBALANCINGS):
-        excess, mobility = f.blocks.sum(_imbalance, f.shards, dual)
+        excess, mobility = f.blocks.sum(Shard.imbalance, f.shards, dual)
         if np.abs(excess).max() <= tolerance:
             return dual
         dual = f.blocks.map(_rebalanced, f.shards, dual, excess, mobility)
@@ -110,10 +101,6 @@ def _move(
 
 def _squared_norms(shard: Shard, dual: Array) -> Array:
     return np.asarray(shard.costs @ np.square(by_row(dual)))
-
-
-def _imbalance(shard: Shard, dual: Array) -> tuple[Array, Array]:
-    return shard.loss.imbalance(dual, shard.targets, shard.costs)
 
 
 def _rebalanced(shard: Shard, dual: Array, excess: Array, mobility: Array) -> Array:

@@ -1,6 +1,6 @@
 """Constraints in any of SciPy's forms, as one vector function with a box around its values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -58,7 +58,7 @@ def as_box(bounds: Any, size: int) -> Box | None:
         return None
     if isinstance(bounds, optimize.Bounds):
         return _limits("bounds", bounds.lb, bounds.ub, size)
-    pairs = np.array(bounds, object)
+    pairs = np.array(list(bounds) if isinstance(bounds, Iterator) else bounds, object)
     if pairs.shape not in ((size, 2), (1, 2)):
         raise ValueError(f"bounds must have a (lower, upper) pair for each of {size} variables.")
     lower, upper = np.where(np.equal(pairs, np.array(None)), [-np.inf, np.inf], pairs).T
@@ -90,9 +90,10 @@ def _constraint(name: str, given: Any, x0: Array, box: Box | None) -> Constraint
 
 
 def _from_dict(name: str, given: Mapping[str, Any]) -> Any:
-    if given.get("type") not in ("eq", "ineq") or not callable(given.get("fun")):
+    kind = str(given.get("type")).lower()
+    if kind not in ("eq", "ineq") or not callable(given.get("fun")):
         raise ValueError(f"{name} needs a 'fun', and a 'type' of 'eq' or 'ineq'.")
-    args, upper = given.get("args", ()), 0.0 if given["type"] == "eq" else np.inf
+    args, upper = given.get("args", ()), 0.0 if kind == "eq" else np.inf
     jac: Any = (lambda x: given["jac"](x, *args)) if given.get("jac") else "3-point"
     return optimize.NonlinearConstraint(lambda x: given["fun"](x, *args), 0.0, upper, jac)
 

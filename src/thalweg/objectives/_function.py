@@ -50,6 +50,10 @@ class Function(Objective):
         return self.meter.passes
 
     @property
+    def resolution(self) -> float:
+        return _differences.STEPS["3-point"] if self.jac in ("2-point", "3-point") else 0.0
+
+    @property
     def n_terms(self) -> int:
         return 1 if self.terms is None else len(self.terms)
 

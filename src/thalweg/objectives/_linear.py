@@ -14,7 +14,7 @@ from thalweg.losses._piecewise import Piecewise, Squared
 from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks, add, reads_rows
 from thalweg.matrix._matrix import RowCurvature
 from thalweg.matrix._threads import Threads
-from thalweg.objectives import _certificate, _hessian
+from thalweg.objectives import _certificate, _hessian, _rounding
 from thalweg.objectives._objective import (
     MOST_FACTORED,
     Bound,
@@ -42,6 +42,8 @@ class Profile(NamedTuple):
     gram_cost: float
     least_cost: float  # Of the rows that count.
     stiffness: float  # The mean of cost·‖x‖², which sets the pace of dual methods.
+    longest_row: float
+    offsets: tuple[Array, Array]  # The columns that are centred, and their centres.
 
     @classmethod
     def of(cls, whole: Shard) -> Self:
@@ -49,7 +51,9 @@ class Profile(NamedTuple):
         least_cost = float(costs.min() or costs[costs > 0].min())
         n_live = int(np.count_nonzero(costs))
         stiffness = float(costs @ X.squared_norms) / n_live
-        return cls(X.n_rows, n_live, X.pass_cost, X.gram_cost, least_cost, stiffness)
+        centred = np.flatnonzero(X.centre != 0) if X.constant else np.arange(0)
+        extent = math.sqrt(X.squared_norms.max()), (centred, X.centre[centred])
+        return cls(X.n_rows, n_live, X.pass_cost, X.gram_cost, least_cost, stiffness, *extent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -280,6 +284,13 @@ class LinearPoint(Point):
         if dual is None:
             return _certificate.bound(self, self.slopes, self.loss_gradient)
         return _certificate.bound(self, dual, self.objective.pull_back(dual))
+
+    @lazy
+    def doubt(self) -> float:
+        return _rounding.doubt(self) if Trait.PENALISED in self.objective.traits else 0.0
+
+    def cleared(self) -> "LinearPoint":
+        return _rounding.cleared(self) if Trait.PENALISED in self.objective.traits else self
 
     def moved_to(self, other: LinearObjective) -> "LinearPoint":
         """The same weights under another loss on the same rows, without reading them."""

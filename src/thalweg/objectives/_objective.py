@@ -132,6 +132,19 @@ class Point(ABC):
         """A lower bound on the optimum, from a solver's dual variables or from the slopes here."""
         return Bound(-math.inf, 0.0)
 
+    @property
+    def doubt(self) -> float:
+        """How far the true value may lie above `value`, beyond what a `Bound` allows for."""
+        return 0.0
+
+    @property
+    def ceiling(self) -> float:
+        return self.value + self.doubt
+
+    def cleared(self) -> "Point":
+        """This point, or a nearby one that rounding leaves with a lower ceiling."""
+        return self
+
     def refreshed(self) -> "Point":
         """This point, free of any error that incremental updates have gathered."""
         return self
@@ -186,6 +199,11 @@ class Objective(ABC):
     def escape_level(self) -> float:
         """A value which, if undercut, shows that no finite weights are optimal."""
         return -_ABYSS * (1 + abs(self.null.value))
+
+    @property
+    def resolution(self) -> float:
+        """The relative change of the weights that the gradient cannot see, if not exact."""
+        return 0.0
 
     @property
     def n_terms(self) -> int:

@@ -77,6 +77,10 @@ class Shard:
         """-Σ costs·loss*(dual): the rows' part of the dual objective."""
         return -float(np.sum(self.costs * self.loss.conjugate(dual, self.targets)))
 
+    def imbalance(self, dual: Array) -> tuple[Array, Array]:
+        """See `Loss.imbalance`."""
+        return self.loss.imbalance(dual, self.targets, self.costs)
+
     def curvature(self, position: Position) -> RowCurvature:
         """D, such that the loss's Hessian is XᵀDX."""
         return self.loss.curvature(position.scores, self.targets, self.costs)

@@ -9,13 +9,17 @@ from thalweg.solvers._report import Report
 from thalweg.solvers._solver import Solver
 
 
-def explain(report: Report, tol: float, solver: Solver, of_model: bool) -> str:
+def explain(
+    report: Report, tol: float, solver: Solver, of_model: bool, by_differences: bool = False
+) -> str:
     """One sentence on how a fit, or a run on a user's function, ended."""
     instead = ", or use the solver auto" if of_model and solver.name != "auto" else ""
     if of_model:
         remedy = f"bring the columns to a moderate scale, lower C{instead}"
     elif solver.name == "subgradient":
         remedy = "at a kink no gradient vanishes, so this may well be the minimum"
+    elif by_differences:
+        remedy = "give jac, or rescale x so that its entries are near 1"
     else:
         remedy = "see thalweg.check_derivatives, or raise tol"
     cause, advice = {

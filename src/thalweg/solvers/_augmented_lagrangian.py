@@ -58,10 +58,19 @@ class AugmentedLagrangian(Solver):
                 if stuck:  # The multipliers inherit the scores' rounding, divided by the width.
                     break
                 yield Iterate(inner.moved_to(f), inner.slopes, math.inf, current)
-            width = min(max(current.width * narrowing, _LEAST_WIDTH), _COLD_WIDTH)
-            point, current = inner.moved_to(f), _Round(inner.slopes, width)
+            point = inner.moved_to(f)
+            width = max(min(current.width * narrowing, _COLD_WIDTH), _least_width(point))
+            current = _Round(inner.slopes, width)
             slack = None if Trait.PENALISED in f.traits else complementarity(point, inner.slopes)
             yield Iterate(point, inner.slopes, slack, current, slackness=slack)
+
+
+def _least_width(point: LinearPoint) -> float:
+    """A margin must show the width times its multiplier, whose size is about f / f_null."""
+    f = point.objective
+    if Trait.PENALISED not in f.traits:
+        return _LEAST_WIDTH
+    return _LEAST_WIDTH * f.null.value / point.cleared().value
 
 
 def _is_solved(point: LinearPoint, current: _Round) -> bool:

@@ -21,14 +21,15 @@ _AGAINST_CHEAP_LAGRANGIAN = 40
 _AGAINST_COSTLY_LAGRANGIAN = 200
 _WHEN_WIDE = 100  # With more features than rows, a large C slows only the primal methods.
 _HOPELESS_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not worth a try.
+_FAINT = 1e-12  # Below this share of f_null, the slopes are too near rounding to certify a fit.
 
 
 @dataclass(frozen=True)
 class Auto(Solver):
     """Start with dual ascent where it is likely to win, and hand over if it stalls.
 
-    Smooth losses finish with Newton's method, and hinge with the augmented Lagrangian. A function
-    that is not a linear model gets L-BFGS.
+    Smooth losses finish with Newton's method, and hinge with the augmented Lagrangian, as do its
+    smooth kin once the margin is all but hard. A function that is not a linear model gets L-BFGS.
     """
 
     name = "auto"
@@ -49,9 +50,14 @@ class Auto(Solver):
             if not start.point.value < f.null.value:
                 start = Iterate(f.null)
         if Trait.SMOOTH in f.traits:
-            yield from AdaptiveNewton().iterate(start)
-        else:
-            yield from AugmentedLagrangian().signed(start)
+            faint = _FAINT * f.null.value * ({Trait.PIECEWISE, Trait.PENALISED} <= f.traits)
+            for start in AdaptiveNewton().iterate(start):  # noqa: B020
+                yield start
+                if start.point.value < faint:
+                    break
+            else:
+                return
+        yield from AugmentedLagrangian().signed(start)
 
 
 def _patience_with_dual_ascent(f: LinearObjective) -> int:

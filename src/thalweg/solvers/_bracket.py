@@ -29,7 +29,11 @@ class Bracket(Gauge):
     @property
     def gap(self) -> float:
         """A bound on f - f*, or an estimate."""
-        return max(self.value - self._bound.lower, 0.0) + self._bound.rounding
+        return max(self.value - self._bound.lower, 0.0) + self._rounding
+
+    @property
+    def _rounding(self) -> float:
+        return self._bound.rounding + self.point.doubt
 
     @property
     def relative_gap(self) -> float:
@@ -44,21 +48,25 @@ class Bracket(Gauge):
     def expected_target(self) -> float:
         """The same, or before any progress the largest that it can become."""
         target = self.target if self.value < self._null_value else self._tol * self.value / 2
-        return max(target, self._bound.rounding)
+        return max(target, self._rounding)
 
     def include(self, iterate: Iterate, last: bool) -> None:
         """Keep the iterate's point and bound, each if it is the best so far."""
-        decrease = self.value - iterate.point.value
+        point = iterate.point.cleared()
+        decrease = self.point.ceiling - point.ceiling
         if not self.certified:
             self._bound = self._estimate(iterate, decrease, last)
         else:
             self._prove(iterate)
-            if last and decrease <= 0 and self.value == self._null_value:  # It may be optimal.
+            if last and self.value == self._null_value <= point.value:  # It may be optimal.
                 self._prove(Iterate(self.point))
         if decrease >= -self._bound.rounding:  # When values cannot tell, the later is better.
-            self.point = iterate.point
+            self.point = point
         if iterate.guess and iterate.guess < math.inf:
             self._guess_error = self.gap / iterate.guess
+
+    def refresh(self) -> None:
+        self.point = self.point.refreshed().cleared()
 
     def is_promising(self, guess: float) -> bool:
         return guess * self._guess_error <= self.expected_target
@@ -68,7 +76,7 @@ class Bracket(Gauge):
             return "separable"
         if self.gap <= self.target:
             return "tolerance"
-        return "rounding" if n_iter > 0 and self.gap <= 2 * self._bound.rounding else None
+        return "rounding" if n_iter > 0 and self.gap <= 2 * self._rounding else None
 
     def excuse(self) -> Reason:
         """Within tol of f, all that is left unresolved is an f_null - f too small to matter."""

@@ -52,6 +52,7 @@ def check_derivatives(
     jac: Callable[..., Any] | bool,
     hess: Callable[..., Any] | None = None,
     hessp: Callable[..., Any] | None = None,
+    n_terms: int | None = None,
     rtol: float = 1e-5,
 ) -> DerivativeCheck:
     """Compare each entry of the derivatives at x with central differences.
@@ -62,7 +63,7 @@ def check_derivatives(
     """
     if not (jac is True or callable(jac)):
         raise ValueError(f"jac must be a function or True, not {jac!r:.60}.")
-    f = as_function(fun, as_vector("x", x), args, jac, hess, hessp)
+    f = as_function(fun, as_vector("x", x), args, jac, hess, hessp, n_terms=n_terms)
     if not np.isfinite(f.null.value):
         raise ValueError("fun is not finite at x: check somewhere else.")
     found = _compare("jac", f.null.gradient, lambda at: np.array(f.at(at).value), f.x0, rtol)
@@ -90,9 +91,21 @@ def _difference(function: Callable[[Array], Array], x: Array, j: int) -> tuple[A
     """The derivative in x[j] and its error, from the two successive steps that agree best."""
     steps = [(x[j] + size) - x[j] for size in _STEPS * max(abs(x[j]), 1)]
     axis = np.arange(len(x)) == j
-    ahead, behind = (np.array([function(x + s * h * axis) for h in steps]).T for s in (1, -1))
+
+    def at(step: float) -> Array:
+        try:
+            return function(x + step * axis)
+        except (ArithmeticError, ValueError):  # A long step may leave the function's domain.
+            return np.full_like(function(x), np.nan)
+
+    ahead, behind = (np.array([at(sign * h) for h in steps]).T for sign in (1, -1))
     estimates = (ahead - behind) / steps / 2
     rounding = 4 * EPSILON * (np.abs(ahead) + np.abs(behind)) / steps
-    errors = np.nan_to_num(np.abs(np.diff(estimates)) + rounding[..., 1:], nan=np.inf)
+    # Noise in the values shows best at short steps, and is no smaller at a long one.
+    jumps = np.nan_to_num(np.abs(np.diff(estimates)) * steps[1:], nan=np.inf)
+    noise = np.maximum.accumulate(jumps[..., ::-1], axis=-1)[..., ::-1]
+    errors = np.nan_to_num(noise / steps[1:] + rounding[..., 1:], nan=np.inf)
+    # A step that is lost to rounding gives 0, which agrees with the next 0 only by accident.
+    errors[(estimates[..., :-1] == 0) & (estimates[..., :1] != 0)] = np.inf
     best = errors.argmin(axis=-1, keepdims=True)
     return np.take_along_axis(estimates[..., 1:], best, -1)[..., 0], errors.min(axis=-1)

@@ -15,14 +15,13 @@ from thalweg.objectives._constraints import as_box, as_constraints
 from thalweg.objectives._differences import STEPS
 from thalweg.objectives._function import Function
 from thalweg.objectives._lagrangian import Lagrangian
-from thalweg.objectives._objective import Point
+from thalweg.objectives._objective import Point, Trait
 from thalweg.solvers._advice import explain, warn
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
 from thalweg.solvers._catalogue import as_solver, check_applies
 from thalweg.solvers._checks import as_seed, check_choice, check_positive
 from thalweg.solvers._driver import Control, solve
-from thalweg.solvers._gauge import Gauge
 from thalweg.solvers._multipliers import Multipliers
 from thalweg.solvers._report import Progress, Report
 from thalweg.solvers._solver import Iterate, Solver
@@ -53,7 +52,7 @@ def minimize(
     args: Any = (),
     *,
     jac: Callable[..., Any] | str | bool | None = None,
-    hess: Callable[..., Any] | None = None,
+    hess: Any = None,
     hessp: Callable[..., Any] | str | None = None,
     bounds: Any = None,
     constraints: Any = (),
@@ -82,12 +81,13 @@ def minimize(
             callable then gets an array of term numbers before `args`, and adds up just those.
         solver: A name, or an object from `thalweg.solvers`. With constraints, it solves the
             inner problems of an augmented Lagrangian.
-        tol: Stop once the projected gradient's norm is this share of its first value.
+        tol: Stop once the projected gradient's norm is this share of its first value, and the
+            function has also flattened out where the run stands.
         max_iter: A limit on iterations. None stands for the solver's `budget`.
         max_time: A limit on seconds, checked after each iteration.
-        callback: Called after each iteration with the best x, or with an `OptimizeResult` if its
-            argument is named `intermediate_result`. Returning True or raising `StopIteration`
-            ends the run.
+        callback: Called after each iteration with the best x, or under constraints the latest. If
+            its argument is named `intermediate_result`, it gets an `OptimizeResult`. Returning True
+            or raising `StopIteration` ends the run.
         random_state: Seeds the solvers that sample terms.
     """
     check_positive("tol", tol)
@@ -103,16 +103,23 @@ def minimize(
         _check_finite(part.name, values := part.values(function.x0))
         _check_finite(f"The jac of {part.name}", abs(part.jacobian(function.x0, values)).sum())
 
-    objective = within(box, Lagrangian.first(function, parts) if parts else function)
-    if parts and isinstance(method, AugmentedLagrangian):
+    constrained = any(len(part.limits.lower) for part in parts)
+    if constrained and Trait.TERMS in method.needs:
+        raise ValueError(f"{method.name} samples terms, which constraints rule out: use lbfgs.")
+    objective = within(box, Lagrangian.first(function, parts) if constrained else function)
+    if constrained and isinstance(method, AugmentedLagrangian):
         method = Auto()
     check_applies(method, objective)
-    gauge = (KKT if parts else Stationarity)(objective, tol)
+    gauge = (KKT if constrained else Stationarity)(objective, tol)
     control = Control(tol, max_iter, max_time, True, _observer(callback, gauge))
     start = Iterate(objective.null, seed=as_seed(random_state))
-    best, report = solve(Multipliers(method, box) if parts else method, start, control, gauge)
-    result = _result(best.point, report, function, bool(parts))
-    result.update(message=explain(report, tol, method, of_model=False))
+    best, report = solve(Multipliers(method, box) if constrained else method, start, control, gauge)
+    result = _result(best.point, report, function, constrained)
+    if not constrained:
+        result.update(multipliers=[np.empty(0) for _ in parts])
+    result.update(
+        message=explain(report, tol, method, False, by_differences=function.resolution > 0)
+    )
     if not (result.success or report.reason == "callback"):
         warn(result.message)
     return result
@@ -124,8 +131,6 @@ def scipy_method(solver: Solver, fun: Callable[..., Any], x0: Any, **options: An
         options["max_iter"] = options.pop("maxiter")
     if "gtol" in options:
         options["tol"] = options.pop("gtol")
-    if isinstance(options.get("hess"), str | HessianUpdateStrategy):
-        options["hessp"] = "cs" if options.pop("hess") == "cs" else None
     known = inspect.signature(minimize).parameters.keys() - {"solver"}
     if unknown := sorted(options.keys() - known):
         warnings.warn(f"Unknown solver options: {', '.join(unknown)}", OptimizeWarning, 4)
@@ -156,6 +161,8 @@ def as_function(
     check_positive("n_terms", n_terms, whole=True, optional=True)
     if not callable(fun):
         raise ValueError(f"fun must be a function, not {fun!r}.")
+    if isinstance(hess, HessianUpdateStrategy) or (isinstance(hess, str) and hess in STEPS):
+        hess, hessp = None, hessp or ("cs" if hess == "cs" else None)  # SciPy's ways to do without.
     if not (hess is None or callable(hess)):
         raise ValueError(f"hess must be a function or None, not {hess!r:.60}.")
     for name, given, flags in (("jac", jac, (None, True, False)), ("hessp", hessp, (None,))):
@@ -173,7 +180,7 @@ def _check_finite(name: str, values: Any) -> None:
         raise ValueError(f"{name} is not finite at x0: start somewhere else.")
 
 
-def _observer(callback: Any, gauge: Gauge) -> Callable[[Progress], bool]:
+def _observer(callback: Any, gauge: Stationarity) -> Callable[[Progress], bool]:
     if not (callback is None or callable(callback)):
         raise ValueError(f"callback must be a function or None, not {callback!r}.")
     code = inspect.signature(callback) if callback and not inspect.isbuiltin(callback) else None
@@ -182,10 +189,10 @@ def _observer(callback: Any, gauge: Gauge) -> Callable[[Progress], bool]:
     def observe(progress: Progress) -> bool:
         if callback is None or progress.iteration == 0:
             return False
-        x = gauge.point.w.copy()
+        x, value = gauge.current.w.copy(), gauge.current.value
         try:
             if wants_result:
-                now = OptimizeResult({"x": x, "fun": progress.objective, "nit": progress.iteration})
+                now = OptimizeResult({"x": x, "fun": value, "nit": progress.iteration})
                 answer = callback(intermediate_result=now)
             else:
                 answer = callback(x)

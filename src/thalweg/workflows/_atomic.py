@@ -8,12 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+_DESCRIPTORS = "/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a new file that takes the place of `path` once the block has ended well."""
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must stay one.
-        with open(path, "wb") as file:
+    # A pipe or a device must stay one, and a file that the shell has opened is not ours to replace.
+    if os.fspath(path).startswith(_DESCRIPTORS) or (
+        Path(path).exists() and not Path(path).is_file()
+    ):
+        with open(path, "ab") as file:
             yield file
         return
     target = Path(path).resolve()  # Write through a symbolic link, not over it.

@@ -14,6 +14,7 @@ from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
 
 from thalweg._types import Array
 from thalweg.estimators._held_out import as_scorer, choose_rows
+from thalweg.estimators._linear_classifier import LinearClassifier
 from thalweg.estimators._targets import encode
 from thalweg.solvers import Report, Solver
 from thalweg.solvers._catalogue import SOLVERS, NotApplicableError, named
@@ -122,6 +123,8 @@ def compare(
             times what `auto` takes to solve the problem exactly, and at least one.
         verbose: Whether to print the table.
     """
+    if not isinstance(estimator, LinearClassifier):
+        raise TypeError(f"compare races a thalweg estimator, not a {type(estimator).__name__}.")
     check_between("test_fraction", test_fraction, 0, 1)
     check_positive("max_time", max_time, optional=True)
     if len(accuracies) == 0:
@@ -151,7 +154,7 @@ def compare(
         except NotApplicableError:
             if solvers is not None:
                 raise
-    reference = fit("auto", watched=False, tol=_REFERENCE_TOL, max_iter=None).report_
+    reference = fit("auto", False, tol=_REFERENCE_TOL, max_iter=None, max_time=None).report_
     limit = max_time or base.max_time or max(_LEAST_SECONDS, _ALLOWANCE * reference.seconds)
     tol = max(_OVERRUN * min(accuracies), _REFERENCE_TOL)
     models = {name: fit(solver, tol=tol, max_time=limit) for name, solver in entrants.items()}

@@ -36,6 +36,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if type(model) not in _ESTIMATORS.values():
         raise TypeError(f"Only thalweg's own estimators can be saved, not {type(model).__name__}.")
     check_is_fitted(model)
+    try:
+        model._check_loaded()
+    except ValueError as error:
+        raise ValueError(f"This model could not be loaded again: {error}.") from None
     fitted = {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
     arrays = {
         name: np.ascontiguousarray(value)
@@ -57,6 +61,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote, in this release or an earlier one."""
     open(path, "rb").close()  # safetensors' own errors for a missing file do not name the cause.
+    if not os.path.isfile(path):
+        raise ValueError(f"{path} is a pipe or a device, but a model is read from a regular file.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[_HEADER_KEY])

@@ -1,0 +1,87 @@
+"""What the rounding of scores can hide of a linear objective's value.
+
+The certificate allows for it to first order, by the loss's slopes. That misses two things. A
+margin that is computed as 1 may lie just below the hinge's corner, where the slope jumps to the
+row's whole cost. And the intercept that the user gets is rounded at the size of the columns'
+centres, which moves all scores alike.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thalweg._types import EPSILON, Array
+from thalweg.losses._piecewise import Piecewise, Squared
+from thalweg.objectives._shard import Position, Shard
+
+if TYPE_CHECKING:
+    from thalweg.objectives._linear import LinearPoint
+
+_HARMLESS = 1e-10  # A bound on the scores' error that is not worth a pass to tighten.
+
+
+def precision(n_terms: int) -> float:
+    """The error of a sum relative to the sum of its terms' sizes.
+
+    Rounding errors add up like a random walk (Higham and Mary, 2019). This is four standard
+    deviations for the worst order, in which all positive terms come first.
+    """
+    return EPSILON * (4 + math.sqrt(n_terms) / 4)
+
+
+def doubt(point: "LinearPoint") -> float:
+    """How much the loss can rise when the scores move by their errors."""
+    f, shift = point.objective, _intercept_error(point)
+    blur = _score_error(point) if isinstance(f.loss, Piecewise) else 0.0
+    if shift.any():
+        shift = np.copysign(shift, f.blocks.sum(Shard.imbalance, f.shards, point.slopes)[0])
+    elif blur == 0:
+        return 0.0
+    shifts = [shift, -shift] if shift.any() else [shift]
+    worst = max(f.blocks.sum(_worst_loss, f.shards, point.positions, s, blur) for s in shifts)
+    return max(worst - point.located[1], 0.0)
+
+
+def cleared(point: "LinearPoint") -> "LinearPoint":
+    """The weights, scaled up until every margin is safely past the corner, if that is better.
+
+    On separable rows the objective is little more than the penalty, which large columns make so
+    small that a shortfall of one rounding error outweighs it.
+    """
+    f = point.objective
+    if not isinstance(f.loss, Piecewise) or isinstance(f.loss, Squared):
+        return point
+    largest_loss = point.located[1] / f.profile.least_cost
+    if not largest_loss < 1:
+        return point
+    shortfall = math.sqrt(largest_loss) if f.loss.smooth else largest_loss
+    errors = _score_error(point) + float(_intercept_error(point))
+    w = point.w * (1 + 4 * errors) / (1 - shortfall)
+    if not f.penalty.value(w[f.penalised]) < point.ceiling:
+        return point
+    return min(point, f.at(w), key=lambda candidate: candidate.ceiling)
+
+
+def _score_error(point: "LinearPoint") -> float:
+    f, w, profile = point.objective, point.w[:-1], point.objective.profile
+    share, products = precision(len(w)), profile.longest_row * float(np.linalg.norm(w))
+    if share * products > _HARMLESS:  # That set one column's size against another's weight.
+        by_column = float(f.column_norms[:-1] @ np.abs(w)) / math.sqrt(profile.least_cost)
+        products = min(products, by_column)
+    return share * (products + abs(float(point.w[-1])))
+
+
+def _intercept_error(point: "LinearPoint") -> Array:
+    f = point.objective
+    columns, centres = f.profile.offsets
+    sizes = np.abs(centres) @ np.abs(point.w.reshape(f.shape)[columns])
+    return np.asarray(precision(len(columns)) * sizes)
+
+
+def _worst_loss(shard: Shard, position: Position, shift: Array, blur: float) -> float:
+    """A convex loss is largest at one end of an interval."""
+    ends = (
+        shard.loss.evaluate(position.scores + (shift + e), shard.targets) for e in (-blur, blur)
+    )
+    return float(np.sum(shard.costs * np.maximum(*(values for values, _ in ends))))
