@@ -135,14 +135,12 @@ class _Run:
         self.gauge.include(self.latest, last)
         if self.gauge.has_narrowed():
             self.improved_at = self.n_iter
-        if last or self.gauge.verdict(self.n_iter):
+        stuck = self.n_iter - self.improved_at > max(_PATIENCE, self.improved_at)
+        if last or stuck or self.gauge.verdict(self.n_iter):
+            self.gauge.refresh()  # Scores that were updated step by step have drifted.
+        if halt := self._record():
             self.gauge.refresh()
-        halt = self._record()
-        if verdict := self.gauge.verdict(self.n_iter):
-            return verdict
-        if self.n_iter - self.improved_at > max(_PATIENCE, self.improved_at):
-            return self.gauge.excuse()
-        return halt
+        return self.gauge.verdict(self.n_iter) or (self.gauge.excuse() if stuck else halt)
 
     def _glance(self) -> Reason | None:
         """Validation sees even the iterates whose gap is not worth measuring."""
