@@ -60,6 +60,8 @@ def cleared(point: "LinearPoint") -> "LinearPoint":
     w = point.w * (1 + 4 * errors) / (1 - shortfall)
     if not f.penalty.value(w[f.penalised]) < point.ceiling:
         return point
+    if (fresh := point.refreshed()) is not point:  # Drift in the scores would hide a shortfall.
+        return cleared(fresh)
     return min(point, f.at(w), key=lambda candidate: candidate.ceiling)
 
 
