@@ -81,7 +81,9 @@ def race(
 def predict(
     path: Path, source: str, output: Path | None, index_base: int | None, proba: bool, scores: bool
 ) -> None:
-    if output := None if str(output) == "-" else output:
+    if str(output) == "-":
+        output = None
+    if output is not None:
         _check_destination(output, source, path)
     model = load(path)
     if proba and not hasattr(model, "predict_proba"):

@@ -83,7 +83,8 @@ def _intercept_error(point: "LinearPoint") -> Array:
 
 def _worst_loss(shard: Shard, position: Position, shift: Array, blur: float) -> float:
     """A convex loss is largest at one end of an interval."""
-    ends = (
-        shard.loss.evaluate(position.scores + (shift + e), shard.targets) for e in (-blur, blur)
-    )
-    return float(np.sum(shard.costs * np.maximum(*(values for values, _ in ends))))
+    worst, _ = shard.loss.evaluate(position.scores + (shift - blur), shard.targets)
+    if blur:
+        other, _ = shard.loss.evaluate(position.scores + (shift + blur), shard.targets)
+        worst = np.maximum(worst, other)
+    return float(np.sum(shard.costs * worst))

@@ -50,10 +50,10 @@ class Auto(Solver):
             if not start.point.value < f.null.value:
                 start = Iterate(f.null)
         if Trait.SMOOTH in f.traits:
-            faint = _FAINT * f.null.value * ({Trait.PIECEWISE, Trait.PENALISED} <= f.traits)
+            can_harden = {Trait.PIECEWISE, Trait.PENALISED} <= f.traits
             for start in AdaptiveNewton().iterate(start):  # noqa: B020
                 yield start
-                if start.point.value < faint:
+                if can_harden and start.point.value < _FAINT * f.null.value:
                     break
             else:
                 return

@@ -14,7 +14,7 @@ from thalweg.objectives._box import Box, within
 from thalweg.objectives._constraints import as_box, as_constraints
 from thalweg.objectives._differences import STEPS
 from thalweg.objectives._function import Function
-from thalweg.objectives._lagrangian import Lagrangian
+from thalweg.objectives._lagrangian import Lagrangian, LagrangianPoint
 from thalweg.objectives._objective import Point, Trait
 from thalweg.solvers._advice import explain, warn
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
@@ -25,7 +25,7 @@ from thalweg.solvers._driver import Control, solve
 from thalweg.solvers._multipliers import Multipliers
 from thalweg.solvers._report import Progress, Report
 from thalweg.solvers._solver import Iterate, Solver
-from thalweg.solvers._stationarity import KKT, Stationarity, lagrangian
+from thalweg.solvers._stationarity import KKT, Stationarity
 
 
 class Result(OptimizeResult):
@@ -114,12 +114,8 @@ def minimize(
     control = Control(tol, max_iter, max_time, True, _observer(callback, gauge))
     start = Iterate(objective.null, seed=as_seed(random_state))
     best, report = solve(Multipliers(method, box) if constrained else method, start, control, gauge)
-    result = _result(best.point, report, function, constrained)
-    if not constrained:
-        result.update(multipliers=[np.empty(0) for _ in parts])
-    result.update(
-        message=explain(report, tol, method, False, by_differences=function.resolution > 0)
-    )
+    message = explain(report, tol, method, of_model=False, by_differences=function.resolution > 0)
+    result = _result(best.point, report, function, len(parts), message)
     if not (result.success or report.reason == "callback"):
         warn(result.message)
     return result
@@ -203,11 +199,10 @@ def _observer(callback: Any, gauge: Stationarity) -> Callable[[Progress], bool]:
     return observe
 
 
-def _result(point: Point, report: Report, function: Function, constrained: bool) -> Result:
+def _result(point: Point, report: Report, function: Function, n_parts: int, message: str) -> Result:
     residual, infeasibility = float(np.abs(point.gradient).max()), 0.0
-    plain, multipliers = point.unbounded, []
-    if constrained:
-        inner = lagrangian(point)
+    plain, multipliers = point.unbounded, [np.empty(0) for _ in range(n_parts)]
+    if isinstance(inner := point.unbounded, LagrangianPoint):
         residual = max(residual, float(np.abs(inner.residuals).max()))
         infeasibility = float(inner.violations.max())
         plain, multipliers = inner.site.point, inner.site.split(inner.multipliers)
@@ -226,5 +221,6 @@ def _result(point: Point, report: Report, function: Function, constrained: bool)
         "infeasibility": infeasibility,
         "multipliers": multipliers,
         "report": report,
+        "message": message,
     }
     return Result(fields)

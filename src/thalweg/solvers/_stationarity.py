@@ -58,7 +58,7 @@ class Stationarity(Gauge):
         return None
 
     def excuse(self) -> Reason:
-        if self.relative_gap <= self._tol and self._is_within(math.sqrt(self._tol)):
+        if self._is_settled():
             return "tolerance"
         if self._resolution and not self._is_flat():
             return "stalled"  # Differences over too long a step give a nonsensical curvature.
@@ -71,6 +71,10 @@ class Stationarity(Gauge):
         """
         slopes = np.abs(self.point.gradient) * np.maximum(np.abs(self.point.w), 1)
         return bool(slopes.max() <= math.sqrt(self._tol) * max(abs(self.value), 1))
+
+    def _is_settled(self) -> bool:
+        """Whether a run that can go no further has met tol, with only a short Newton step left."""
+        return self.relative_gap <= self._tol and self._is_within(math.sqrt(self._tol))
 
     def _is_within(self, share: float) -> bool:
         """Whether a Newton step would gain no more than an error of this share in x would lose."""
@@ -114,7 +118,7 @@ class KKT(Stationarity):
         return True  # The error rises and falls within a round, and the rounds end by themselves.
 
     def excuse(self) -> Reason:
-        if self.relative_gap <= self._tol and self._is_within(math.sqrt(self._tol)):
+        if self._is_settled():
             return "tolerance"
         latest = lagrangian(self._latest)
         if np.max(latest.violations / latest.site.sizes) <= math.sqrt(self._tol):
