@@ -1,15 +1,21 @@
 """Train models by minimising R(w) + C·Σ loss, fast and with a proof of how close the fit came.
 
-The public names are those in `__all__` here and in `losses`, `penalties` and `solvers`. Any
-module whose name starts with an underscore is internal.
+The public names are those in `__all__` here and in `losses`, `penalties`, `solvers` and `metrics`.
+Any module whose name starts with an underscore is internal.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from thalweg import losses, penalties, solvers
+    from thalweg import losses, metrics, penalties, solvers
     from thalweg.estimators._linear_classifier import LinearClassifier
+    from thalweg.estimators._linear_ranker import LinearRanker
+    from thalweg.estimators._linear_regressor import LinearRegressor
+    from thalweg.estimators._one_class import LinearOneClassSVM
+    from thalweg.estimators._ordinal_classifier import OrdinalClassifier
+    from thalweg.estimators._summary import Summary
+    from thalweg.estimators._taxonomy_classifier import TaxonomyClassifier
     from thalweg.formats._libsvm import Dataset, read_libsvm
     from thalweg.solvers._check_derivatives import DerivativeCheck, check_derivatives
     from thalweg.solvers._minimize import Result, minimize
@@ -23,11 +29,18 @@ __all__ = [
     "Dataset",
     "DerivativeCheck",
     "LinearClassifier",
+    "LinearOneClassSVM",
+    "LinearRanker",
+    "LinearRegressor",
+    "OrdinalClassifier",
     "Result",
+    "Summary",
+    "TaxonomyClassifier",
     "check_derivatives",
     "compare",
     "load",
     "losses",
+    "metrics",
     "minimize",
     "penalties",
     "plot_losses",
@@ -43,7 +56,13 @@ _HOMES = {
     "Dataset": "formats._libsvm",
     "DerivativeCheck": "solvers._check_derivatives",
     "LinearClassifier": "estimators._linear_classifier",
+    "LinearOneClassSVM": "estimators._one_class",
+    "LinearRanker": "estimators._linear_ranker",
+    "LinearRegressor": "estimators._linear_regressor",
+    "OrdinalClassifier": "estimators._ordinal_classifier",
     "Result": "solvers._minimize",
+    "Summary": "estimators._summary",
+    "TaxonomyClassifier": "estimators._taxonomy_classifier",
     "check_derivatives": "solvers._check_derivatives",
     "compare": "workflows._compare",
     "load": "workflows._model_file",

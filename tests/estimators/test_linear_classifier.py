@@ -196,9 +196,9 @@ def test_one_vs_rest_probabilities_are_finite_far_from_the_data():
     assert_allclose(model.predict_proba(1e6 * X).sum(axis=1), 1)
 
 
-def test_only_the_logistic_loss_is_joint():
+def test_only_logistic_and_hinge_are_joint():
     with pytest.raises(ValueError, match="hinge needs ovr"):
-        tw.LinearClassifier("hinge", multiclass="joint").fit(*make("multinomial"))
+        tw.LinearClassifier("squared_hinge", multiclass="joint").fit(*make("multinomial"))
 
 
 @pytest.mark.parametrize(

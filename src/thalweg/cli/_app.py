@@ -3,7 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -25,15 +25,36 @@ IndexBase = Annotated[
 TrainingBase = Annotated[
     int | None, Option(min=0, max=1, help="DATA's first feature index. By default, 0 if used.")
 ]
-Task = Annotated[Literal["classification"], Option(help="What to predict.")]
-Loss = Annotated[str, Option(help="logistic, hinge, squared_hinge, modified_huber or squared.")]
-Penalty = Annotated[str, Option(help="l2 or none.")]
-Cost = Annotated[float, Option("-C", help="The weight of the loss against the penalty.")]
-Intercept = Annotated[bool, Option(help="Fit an unpenalised intercept.")]
-Multiclass = Annotated[str, Option(help="auto, joint or ovr.")]
-Balanced = Annotated[bool, Option("--balanced", help="Weight the classes equally.")]
+Task = Annotated[
+    Literal["classification", "regression", "ordinal", "ranking", "taxonomy", "one-class"],
+    Option(help="What to predict."),
+]
+
+# The flags of a model. Each is None unless given, so that the task's own default holds.
+Loss = Annotated[str | None, Option(help="Such as logistic, hinge, squared, quantile or poisson.")]
+Penalty = Annotated[str | None, Option(help="l2 (the default), l1, elasticnet or none.")]
+Cost = Annotated[float | None, Option("-C", help="The loss's weight against the penalty; 1.")]
+L1Ratio = Annotated[float | None, Option(help="The share of l1 in elasticnet; 0.5.")]
+Lower = Annotated[float | None, Option(help="The least value of every weight.")]
+Upper = Annotated[float | None, Option(help="The greatest value of every weight.")]
+Intercept = Annotated[bool | None, Option(help="Fit an unpenalised intercept, as by default.")]
+Multiclass = Annotated[str | None, Option(help="auto, joint or ovr.")]
+Balanced = Annotated[bool | None, Option("--balanced", help="Weight the classes equally.")]
+Costs = Annotated[
+    Path | None, Option(metavar="FILE", help="The hinge's margins, a line for each prediction.")
+]
+Epsilon = Annotated[float | None, Option(help="The insensitive losses' free residual; 0.1.")]
+Delta = Annotated[float | None, Option(help="The residual at which huber turns straight; 1.")]
+Quantile = Annotated[float | None, Option(help="The quantile loss's level; 0.5.")]
+Power = Annotated[float | None, Option(help="The tweedie loss's power; 1.5.")]
+Form = Annotated[str | None, Option(help="The thresholds of an ordinal loss: all or immediate.")]
+Order = Annotated[str | None, Option(metavar="A,B,C", help="The ordinal labels, lowest first.")]
+Taxonomy = Annotated[Path | None, Option(metavar="FILE", help="Lines of a parent and its child.")]
+LabelNames = Annotated[
+    Path | None, Option(metavar="FILE", help="Lines of a label and its name in the taxonomy.")
+]
 MaxIter = Annotated[int | None, Option(help="Stop after this many iterations.")]
-Scoring = Annotated[str | None, Option(help="A scikit-learn scorer's name. By default, accuracy.")]
+Scoring = Annotated[str | None, Option(help="A scikit-learn scorer's or a ranking metric's name.")]
 Threads = Annotated[int | None, Option(min=1, help="By default, all usable cores.")]
 Seed = Annotated[int, Option(help="Seeds the order of the rows, and any split.")]
 
@@ -54,23 +75,41 @@ def train(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")],
     task: Task = "classification",
-    loss: Loss = "logistic",
-    penalty: Penalty = "l2",
-    C: Cost = 1.0,
+    loss: Loss = None,
+    penalty: Penalty = None,
+    C: Cost = None,
+    l1_ratio: L1Ratio = None,
+    lower: Lower = None,
+    upper: Upper = None,
+    intercept: Intercept = None,
+    multiclass: Multiclass = None,
+    balanced: Balanced = None,
+    costs: Costs = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    quantile: Quantile = None,
+    power: Power = None,
+    form: Form = None,
+    order: Order = None,
+    taxonomy: Taxonomy = None,
+    label_names: LabelNames = None,
+    nu: Annotated[float | None, Option(help="One-class: the share of outliers; 0.5.")] = None,
+    probability: Annotated[
+        bool | None, Option("--probability", help="Calibrate probabilities for an SVM's loss.")
+    ] = None,
     solver: Annotated[str, Option(help="auto, or a method such as lbfgs, saga or dca.")] = "auto",
     tol: Annotated[float, Option(help="The relative gap to reach.")] = 1e-4,
-    intercept: Intercept = True,
-    multiclass: Multiclass = "auto",
-    balanced: Balanced = False,
     max_iter: MaxIter = None,
     max_time: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
     early_stopping: Annotated[
-        bool, Option("--early-stopping", help="Hold out a tenth, and stop when it is scored best.")
-    ] = False,
+        bool | None, Option("--early-stopping", help="Stop when a held-out tenth is scored best.")
+    ] = None,
     validation: Annotated[
         str | None, Option(metavar="FILE", help="Stop early by the score on this file.")
     ] = None,
-    patience: Annotated[int, Option(min=1, help="Iterations to wait for a better score.")] = 10,
+    patience: Annotated[
+        int | None, Option(min=1, help="Iterations to wait for a better score; 10.")
+    ] = None,
     scoring: Scoring = None,
     threads: Threads = None,
     seed: Seed = 0,
@@ -78,12 +117,10 @@ def train(
     json: Json = False,
 ) -> None:
     """Fit a model and save it."""
-    from thalweg.cli import _commands
+    flags = _without(locals(), "data", "output", "task", "validation", "index_base", "json")
+    from thalweg.cli import _commands, _tasks
 
-    model = _commands.estimator(task, loss, penalty, C, intercept, multiclass, balanced)
-    model.set_params(solver=solver, tol=tol, max_iter=max_iter, max_time=max_time)
-    model.set_params(early_stopping=early_stopping, n_iter_no_change=patience, scoring=scoring)
-    model.set_params(n_jobs=threads, random_state=seed)
+    model = _tasks.estimator(task, flags)
     _commands.train(model, data, validation, output, index_base, json)
 
 
@@ -100,12 +137,24 @@ def compare(
         str | None, Option(metavar="FILE", help="Score on this file, not on a fifth of DATA.")
     ] = None,
     task: Task = "classification",
-    loss: Loss = "logistic",
-    penalty: Penalty = "l2",
-    C: Cost = 1.0,
-    intercept: Intercept = True,
-    multiclass: Multiclass = "auto",
-    balanced: Balanced = False,
+    loss: Loss = None,
+    penalty: Penalty = None,
+    C: Cost = None,
+    l1_ratio: L1Ratio = None,
+    lower: Lower = None,
+    upper: Upper = None,
+    intercept: Intercept = None,
+    multiclass: Multiclass = None,
+    balanced: Balanced = None,
+    costs: Costs = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    quantile: Quantile = None,
+    power: Power = None,
+    form: Form = None,
+    order: Order = None,
+    taxonomy: Taxonomy = None,
+    label_names: LabelNames = None,
     max_iter: MaxIter = None,
     max_time: Annotated[float | None, Option(help="Seconds for each solver.")] = None,
     scoring: Scoring = None,
@@ -115,10 +164,12 @@ def compare(
     json: Json = False,
 ) -> None:
     """Race solvers on one problem."""
-    from thalweg.cli import _commands
+    flags = _without(
+        locals(), "data", "solvers", "plot", "test", "task", "max_time", "index_base", "json"
+    )
+    from thalweg.cli import _commands, _tasks
 
-    model = _commands.estimator(task, loss, penalty, C, intercept, multiclass, balanced)
-    model.set_params(max_iter=max_iter, scoring=scoring, n_jobs=threads, random_state=seed)
+    model = _tasks.estimator(task, flags)
     names = None if solvers is None else [name.strip() for name in solvers.split(",")]
     _commands.race(model, data, test, names, max_time, plot, index_base, json)
 
@@ -160,6 +211,11 @@ def inspect(
     from thalweg.cli import _commands
 
     _commands.inspect(model, top, json)
+
+
+def _without(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
+    """A command's arguments that are not its own, but the estimator's."""
+    return {name: value for name, value in arguments.items() if name not in own}
 
 
 def main() -> None:

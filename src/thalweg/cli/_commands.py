@@ -10,29 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._types import Array
-from thalweg.cli import _output
+from thalweg.cli import _facts, _output
 from thalweg.estimators._linear_classifier import LinearClassifier
+from thalweg.estimators._linear_ranker import LinearRanker
+from thalweg.estimators._linear_regressor import LinearRegressor
+from thalweg.estimators._one_class import LinearOneClassSVM
 from thalweg.formats._libsvm import Dataset, read_libsvm
 from thalweg.workflows._atomic import replacing
 from thalweg.workflows._compare import Run, compare
-from thalweg.workflows._metrics import classification_metrics
+from thalweg.workflows._metrics import metrics_of
 from thalweg.workflows._model_file import load, save
 from thalweg.workflows._plots import check_can_draw
-
-
-def estimator(
-    task: str, loss: str, penalty: str, C: float, intercept: bool, multiclass: str, balanced: bool
-) -> Any:
-    """The unfitted model that the flags describe."""
-    return {"classification": LinearClassifier}[task](
-        loss,
-        penalty=None if penalty.lower() == "none" else penalty,
-        C=C,
-        fit_intercept=intercept,
-        multiclass=multiclass,
-        class_weight="balanced" if balanced else None,
-    )
 
 
 def train(
@@ -44,15 +32,13 @@ def train(
     as_json: bool,
 ) -> None:
     _check_destination(output, source, validation)
-    data, X_val, y_val = _read_training(model, source, validation, index_base)
-    model.set_params(verbose=sys.stderr.isatty())
-    model.fit(data.X, _labels(data, source), X_val=X_val, y_val=y_val)
+    data, arguments = _read_training(model, source, validation, "val", index_base)
+    model.set_params(verbose=sys.stderr.isatty()).fit(data.X, **arguments)
     save(model.set_params(verbose=False), output)
-    if as_json:
-        _output.show(_report(model), as_json)
-    else:
-        size = f"{data.X.shape[0]:,} rows, {data.X.shape[1]:,} features"
-        _output.show({"data": f"{size}, {len(model.classes_)} classes", **_report(model)}, as_json)
+    size = f"{data.X.shape[0]:,} rows, {data.X.shape[1]:,} features"
+    if hasattr(model, "classes_"):
+        size += f", {len(model.classes_)} classes"
+    _output.show(({} if as_json else {"data": size}) | _facts.report(model), as_json)
 
 
 def race(
@@ -65,12 +51,15 @@ def race(
     index_base: int | None,
     as_json: bool,
 ) -> None:
+    if isinstance(model, LinearOneClassSVM):
+        raise ValueError("A race is scored on labels, which --task one-class does not have.")
     if plot is not None:
         _check_destination(plot, source, test)
         check_can_draw(plot)
-    data, X_test, y_test = _read_training(model, source, test, index_base)
-    y, options = _labels(data, source), {"X_test": X_test, "y_test": y_test, "max_time": max_time}
-    result = compare(model, data.X, y, solvers, verbose=not as_json, **options)
+    data, arguments = _read_training(model, source, test, "test", index_base)
+    result = compare(
+        model, data.X, solvers=solvers, max_time=max_time, verbose=not as_json, **arguments
+    )
     if as_json:
         runs = {name: _summary(run) for name, run in result.runs.items()}
         _output.show({"optimum": result.optimum, "runs": runs}, as_json)
@@ -87,56 +76,54 @@ def predict(
         _check_destination(output, source, path)
     model = load(path)
     if proba and not hasattr(model, "predict_proba"):
-        raise ValueError(f"{path} was not trained with the logistic loss: use --scores instead.")
+        raise ValueError(f"{path} was not trained to give probabilities: use --scores instead.")
     X = _read_for(model, source, index_base, multilabel=True).X
-    names = [_output.label(label) for label in model.classes_]
-    if proba or scores:
-        table = (model.predict_proba(X) if proba else model.decision_function(X)).reshape(
-            X.shape[0], -1
-        )
-        rows = [names[-table.shape[1] :], *table.tolist()]
+    if proba:
+        of_nodes = hasattr(model, "nodes_")
+        table = model.predict_node_proba(X) if of_nodes else model.predict_proba(X)
+        rows = [map(_output.label, model.nodes_ if of_nodes else model.classes_), *table.tolist()]
+    elif scores:
+        rows = [_facts.score_names(model), *model._scores(X).reshape(X.shape[0], -1).tolist()]
     else:
-        rows = [[names[k]] for k in np.searchsorted(model.classes_, model.predict(X))]
+        rows = _predictions(model, X)
     with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
         _output.write_table(rows, file)
 
 
 def evaluate(path: Path, source: str, index_base: int | None, as_json: bool) -> None:
     model = load(path)
-    data = _read_for(model, source, index_base, multilabel=False)
-    y = _labels(data, source)
-    known = np.isin(y.astype(object), model.classes_.astype(object))
-    if not known.all():
-        stranger = _output.label(y[np.argmin(known)])
-        if not known.any():
-            raise ValueError(f"No label in {source}, such as {stranger}, is a class of {path}.")
-        count = np.count_nonzero(~known)
-        _notice(
-            f"Rows with a label unknown to the model, such as {stranger}, are errors: {count:,}. "
-            "They leave log_loss and roc_auc undefined."
-        )
-    _output.show(classification_metrics(model, data.X, y), as_json)
+    data = _read_for(model, source, index_base, _may_have_several(model))
+    y = _targets(model, data, source)
+    if hasattr(model, "classes_"):
+        _check_known(model, y, source, path)
+    _output.show(metrics_of(model, data.X, y, data.qid), as_json)
 
 
 def inspect(path: Path, top: int, as_json: bool) -> None:
-    model = load(path)
-    settings = {name: _output.setting(value) for name, value in model.get_params().items()}
-    classes = [_output.label(label) for label in model.classes_]
-    facts = {
-        "estimator": type(model).__name__,
-        "classes": classes,
-        "n_features": model.n_features_in_,
-        "index_base": model.index_base_,
-        "intercept": model.intercept_.tolist(),
-        "settings": settings,
-        "report": _report(model),
-        "largest_weights": _largest_weights(model, classes[-len(model.coef_) :], top),
-    }
-    _output.show(facts, as_json)
+    _output.show(_facts.describe(load(path), top), as_json)
 
 
-def _report(model: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(model.report_).items() if name != "trace"}
+def _predictions(model: Any, X: Any) -> list[Any]:
+    if not hasattr(model, "classes_"):
+        return list(model.predict(X).reshape(X.shape[0], -1).tolist())
+    names = np.array([_output.label(label) for label in model.classes_], object)
+    if getattr(model, "multilabel_", None):
+        return [[",".join(names[row])] if row.any() else [] for row in model._scores(X) > 0]
+    return list(names[model._codes(X), None].tolist())
+
+
+def _check_known(model: Any, y: Any, source: str, path: Path) -> None:
+    labels = np.array([label for row in y for label in row]) if isinstance(y, list) else y
+    known = np.isin(labels.astype(object), model.classes_.astype(object))
+    if known.all():
+        return
+    stranger = _output.label(labels[np.argmin(known)])
+    if not known.any():
+        raise ValueError(f"No label in {source}, such as {stranger}, is a class of {path}.")
+    _notice(
+        f"Rows with a label unknown to the model, such as {stranger}, are errors: "
+        f"{np.count_nonzero(~known):,}. They leave log_loss and roc_auc undefined."
+    )
 
 
 def _summary(run: Run) -> dict[str, Any]:
@@ -149,37 +136,36 @@ def _summary(run: Run) -> dict[str, Any]:
     }
 
 
-def _largest_weights(model: Any, classes: list[str], count: int) -> list[dict[str, Any]]:
-    order = np.argsort(-np.abs(model.coef_), axis=None, kind="stable")[:count]
-    names = getattr(model, "feature_names_in_", None)
-    return [
-        {
-            "feature": int(j) + (model.index_base_ or 0) if names is None else names[j],
-            "class": classes[k],
-            "weight": float(model.coef_[k, j]),
-        }
-        for k, j in zip(*np.unravel_index(order, model.coef_.shape), strict=True)
-    ]
-
-
 def _read_training(
-    model: Any, source: str, held_out: str | None, index_base: int | None
-) -> tuple[Dataset, Any, Array | None]:
-    """The training file, and the rows and labels of the held-out one if there is one."""
+    model: Any, source: str, held_out: str | None, suffix: str, index_base: int | None
+) -> tuple[Dataset, dict[str, Any]]:
+    """The training file, and the arguments besides its X. A held-out file's have the suffix."""
     model._check_settings()  # Before the wait for a large file.
-    data = read_libsvm(source, index_base=index_base, multilabel=False, n_jobs=model.n_jobs)
-    if held_out is None:
-        return data, None, None
-    other = _read_like(held_out, data.X.shape[1], data.index_base, multilabel=False)
-    return data, other.X, _labels(other, held_out)
+    several, ranks = _may_have_several(model), isinstance(model, LinearRanker)
+    data = read_libsvm(source, index_base=index_base, multilabel=several, n_jobs=model.n_jobs)
+    arguments = {"y": _targets(model, data, source)} | ({"qid": data.qid} if ranks else {})
+    if held_out is not None:
+        if isinstance(model, LinearOneClassSVM):
+            raise ValueError("--validation does not apply to --task one-class.")
+        other = _read_like(held_out, data.X.shape[1], data.index_base, isinstance(data.y, list))
+        arguments |= {f"X_{suffix}": other.X, f"y_{suffix}": _targets(model, other, held_out)}
+        arguments |= {f"qid_{suffix}": other.qid} if ranks else {}
+    return data, arguments
 
 
-def _read_for(model: Any, source: str, index_base: int | None, multilabel: bool) -> Dataset:
+def _may_have_several(model: Any) -> bool | None:
+    """Whether a line may have several labels. None leaves that to the file."""
+    if isinstance(model, LinearClassifier) and hasattr(model, "coef_"):
+        return bool(getattr(model, "multilabel_", None))
+    return None if isinstance(model, LinearClassifier | LinearRegressor) else False
+
+
+def _read_for(model: Any, source: str, index_base: int | None, multilabel: bool | None) -> Dataset:
     base = model.index_base_ if index_base is None else index_base
     return _read_like(source, model.n_features_in_, base, multilabel)
 
 
-def _read_like(source: str, n_features: int, base: int | None, multilabel: bool) -> Dataset:
+def _read_like(source: str, n_features: int, base: int | None, multilabel: bool | None) -> Dataset:
     """Read a file with the training file's columns."""
     data = read_libsvm(source, n_features=n_features, index_base=base, multilabel=multilabel)
     if base is None and data.index_base == 1:
@@ -189,10 +175,15 @@ def _read_like(source: str, n_features: int, base: int | None, multilabel: bool)
     return data
 
 
-def _labels(data: Dataset, source: str) -> Array:
-    if data.y is None:
+def _targets(model: Any, data: Dataset, source: str) -> Any:
+    if data.y is None and not isinstance(model, LinearOneClassSVM):
         raise ValueError(f"{source} has no labels.")
-    return np.asarray(data.y)
+    if not (isinstance(model, LinearRegressor) and isinstance(data.y, list)):
+        return data.y
+    for row, targets in enumerate(data.y):
+        if len(targets) != len(data.y[0]):
+            raise ValueError(f"In {source}, row {row + 1} has not as many targets as the first.")
+    return np.array(data.y)
 
 
 def _check_destination(output: Path, *inputs: str | Path | None) -> None:

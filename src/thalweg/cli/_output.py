@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from thalweg.workflows._tables import aligned
+from thalweg._tables import aligned, printable
 
 
 def show(facts: Mapping[str, Any], as_json: bool) -> None:
@@ -26,13 +26,16 @@ def write_table(rows: Iterable[Iterable[Any]], file: BinaryIO) -> None:
 
 def label(value: Any) -> str:
     """A label as a data file would spell it: 1, not 1.0."""
-    return str(int(value)) if isinstance(value, float | np.floating) else str(value)
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole else value)
 
 
 def setting(value: Any) -> Any:
     """An estimator's argument, in a form that JSON can hold."""
     if isinstance(value, Mapping):
         return {label(key): weight for key, weight in value.items()}
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape}"
     return value if isinstance(value, str | int | float | None) else repr(value)
 
 
@@ -58,5 +61,4 @@ def _word(value: Any) -> str:
         return ", ".join(map(_word, value))
     if isinstance(value, float):
         return f"{value:.10g}" if abs(value) >= 100 else f"{value:.4g}"
-    # A label or a column's name must not be able to drive the terminal.
-    return str(value) if str(value).isprintable() else repr(value)
+    return printable(str(value))

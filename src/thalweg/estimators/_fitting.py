@@ -1,34 +1,45 @@
 """Solving one or several linear problems on the same rows, with all the threads at work."""
 
 import math
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thalweg._types import Array
+from thalweg.estimators import _inference
 from thalweg.estimators._monitor import Monitor
 from thalweg.losses import Loss
 from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
-from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._linear import LinearObjective, LinearPoint
 from thalweg.objectives._objective import Trait
 from thalweg.objectives._shard import Shard
 from thalweg.penalties import Penalty
 from thalweg.solvers import Report, Solver
+from thalweg.solvers._bracket import Bracket
 from thalweg.solvers._catalogue import check_applies
 from thalweg.solvers._driver import Control, Validation, solve
 from thalweg.solvers._solver import Iterate
+
+
+class Duals(NamedTuple):
+    """Dual variables, which are valid only for the kind of loss and the targets that made them."""
+
+    key: Hashable
+    values: Array
 
 
 class Solution(NamedTuple):
     """A problem's result, in the user's coordinates, and the start of a later warm fit."""
 
     weights: Array  # A row for each feature, then the intercept.
-    dual: Array | None = None
+    duals: Duals | None = None
+    spread: Sequence[Array] | str | None = None  # See `_inference.spread`.
 
 
 class Plan(NamedTuple):
@@ -42,14 +53,18 @@ class Plan(NamedTuple):
     control: Control
     seed: int
     keep_duals: bool
-    score_shape: tuple[int, ...]  # Of one row's scores.
+    score_shape: tuple[int, ...] = ()  # Of one row's scores.
+    null: Array | None = None  # The null model's weights, if `Loss.best_constant` cannot say.
+    baseline: float = 0.0
+    cuts: Array | None = None  # Where blocks may end, if not after any row.
+    sample: _inference.Sample | None = None  # Given if standard errors are wanted.
 
 
 class Problem(NamedTuple):
     """What sets one problem apart."""
 
-    targets: Callable[[], Array]  # Deferred, so that a thousand classes do not need them at once.
-    start: Solution | None
+    targets: Callable[[], Any]  # Deferred, so that a thousand classes do not need them at once.
+    start: Solution | None = None
     validation: Validation | None = None  # Its score takes a `Solution`'s weights.
 
 
@@ -62,60 +77,80 @@ def fit_all(
         results = [_fit(plan, problems[0], 0, threads, monitor)]
     else:
         alone = Threads(1)
-        monitor.expect([_objective(plan, problem, alone).null.value for problem in problems])
+        monitor.expect(
+            [_objective(plan, problem.targets(), alone).null.value for problem in problems]
+        )
         futures = [threads.submit(_fit, plan, p, k, alone, monitor) for k, p in enumerate(problems)]
         results = [future.result() for future in futures]
     return [solution for solution, _ in results], monitor.report([report for _, report in results])
 
 
-def _objective(plan: Plan, problem: Problem, threads: Threads) -> LinearObjective:
-    whole = Shard(plan.X, plan.loss, problem.targets(), plan.costs)
-    blocks = LocalBlocks(plan.X.edges(threads.count), threads, math.prod(plan.score_shape))
-    return LinearObjective.in_memory(whole, plan.penalty, blocks)
+def _objective(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
+    whole, edges = Shard(plan.X, plan.loss, targets, plan.costs), plan.X.edges(threads.count)
+    if plan.cuts is not None:
+        edges = sorted({0, *plan.cuts[np.searchsorted(plan.cuts, edges[1:])].tolist()})
+    blocks = LocalBlocks(edges, threads, math.prod(plan.score_shape))
+    if plan.null is None:
+        f = LinearObjective.in_memory(whole, plan.penalty, blocks)
+    else:
+        f = LinearObjective.in_memory(whole, plan.penalty, blocks, np.asarray(plan.null[-1]))
+        f = replace(f, null_weights=plan.null[:-1])
+    return replace(f, baseline=plan.baseline)
 
 
 def _fit(
     plan: Plan, problem: Problem, number: int, threads: Threads, monitor: Monitor
 ) -> tuple[Solution, Report]:
-    objective = _objective(plan, problem, threads)
-    check_applies(plan.solver, objective)
-    if problem.start is None:
-        start = Iterate(objective.null, guess=math.inf)
-    else:
-        start = _warm(objective, plan.X, problem.start)
-    validation = problem.validation
+    f = _objective(plan, targets := problem.targets(), threads)
+    check_applies(plan.solver, f)
+    keyed = plan.keep_duals and plan.loss.rowwise
+    key = (plan.loss.domain, len(targets), zlib.crc32(targets.tobytes())) if keyed else None
+    to_users, validation = partial(for_users, f, plan.X), problem.validation
     if validation is not None:
         score = validation.score
-        validation = validation._replace(score=lambda w: score(for_users(objective, plan.X, w)))
+        validation = validation._replace(score=lambda w: score(to_users(w)))
     control = replace(
         plan.control,
         observe=partial(monitor.observe, number),
         interrupted=lambda: monitor.abandoned,
         validation=validation,
     )
-    best, report = solve(plan.solver, replace(start, seed=plan.seed), control)
-    weights = for_users(objective, plan.X, best.point.w)
-    if plan.keep_duals and best.dual is not None:
-        return Solution(weights, objective.blocks.gather(best.dual)), report
-    return Solution(weights), report
+    gauge = Bracket(f, control.tol if plan.sample is None else plan.sample.tol)
+    start = replace(_start(f, plan.X, problem.start, key), seed=plan.seed)
+    best, report = solve(plan.solver, start, control, gauge)
+    assert isinstance(best.point, LinearPoint)
+    duals = Duals(key, f.blocks.gather(best.dual)) if keyed and best.dual else None
+    spread = plan.sample and _inference.spread(best.point, report, plan.sample, to_users)
+    return Solution(to_users(best.point.w), duals, spread), report
 
 
-def for_users(objective: LinearObjective, X: Matrix, w: Array) -> Array:
+def for_users(f: LinearObjective, X: Matrix, w: Array) -> Array:
     """A `Solution`'s weights, from a solver's."""
-    weights = w.reshape(objective.shape).copy()
+    weights = w.reshape(f.shape).copy()
     weights[-1] = X.constant * (weights[-1] - X.centre @ weights[:-1])
-    if objective.loss.shift_invariant:  # What no penalty pins down is made to add up to 0.
-        free = weights[-1:] if Trait.PENALISED in objective.traits else weights
-        free -= free.mean(axis=1, keepdims=True)
-    return weights
+    if f.loss.shift_invariant:  # What nothing pins down is made to add up to 0.
+        loose = f.flat_columns[: 0 if f.penalty.is_bounded else None]
+        for rows in (loose, [-1]):
+            weights[rows] -= weights[rows].mean(axis=1, keepdims=True)
+    return weights + 0.0  # No zero keeps a minus sign.
 
 
-def _warm(objective: LinearObjective, X: Matrix, start: Solution) -> Iterate:
-    w = np.array(start.weights.reshape(objective.shape), np.float64, order="C")
+def for_solvers(X: Matrix, weights: Array) -> Array:
+    """The other way round."""
+    w = np.array(weights, np.float64, order="C")
     w[-1] = X.constant * (w[-1] + X.centre @ w[:-1])
-    if objective.loss.shift_invariant:
-        w -= w.mean(axis=1, keepdims=True)
-    point = objective.at(w.ravel())
-    if not point.value < math.inf:
-        return Iterate(objective.null, guess=math.inf)
-    return Iterate(point, None if start.dual is None else objective.blocks.scatter(start.dual))
+    return w
+
+
+def _start(f: LinearObjective, X: Matrix, given: Solution | None, key: Hashable) -> Iterate:
+    if given is not None:
+        w = for_solvers(X, given.weights)
+        if f.loss.shift_invariant and Trait.FREE in f.traits:
+            w -= w.mean(axis=1, keepdims=True)
+        with np.errstate(all="ignore"):
+            if (point := f.at(w.ravel())).value < math.inf:
+                valid = given.duals is not None and given.duals.key == key
+                return Iterate(
+                    point, f.blocks.scatter(given.duals.values) if given.duals and valid else None
+                )
+    return Iterate(f.null, guess=math.inf)

@@ -5,35 +5,67 @@ from typing import Any
 
 import numpy as np
 
+from thalweg import losses
+from thalweg._checks import check_choice
 from thalweg._types import Array
-from thalweg.losses import Custom, Hinge, Logistic, Loss, ModifiedHuber, Squared, SquaredHinge
-from thalweg.penalties import L2, Penalty
-from thalweg.penalties._penalty import NoPenalty
+from thalweg.losses import Custom, Loss
+from thalweg.objectives._box import Box
+from thalweg.objectives._constraints import as_box
+from thalweg.penalties import L1, L2, ElasticNet, Penalty
+from thalweg.penalties._penalty import NoPenalty, Tailored
 from thalweg.solvers._catalogue import SOLVERS
-from thalweg.solvers._checks import check_choice
 from thalweg.solvers._line_search import SEARCHES
 
+Catalogue = Mapping[str, type[Any]]
+
+
+def by_name(*kinds: type[Any]) -> Catalogue:
+    return {kind.name: kind for kind in kinds}
+
+
 _LEAST_COST = 1e-50  # The certificate squares costs, and must neither underflow nor overflow.
-_LOSSES: tuple[type[Loss], ...] = (Logistic, Hinge, SquaredHinge, ModifiedHuber, Squared)
-CATALOGUES: dict[str, Mapping[str, type[Any]]] = {
-    "loss": {kind.name: kind for kind in _LOSSES},
-    "penalty": {L2.name: L2, NoPenalty.name: NoPenalty},
+BINARY_LOSSES = by_name(
+    losses.Logistic, losses.Hinge, losses.SquaredHinge, losses.ModifiedHuber, losses.Squared
+)
+REGRESSION_LOSSES = by_name(
+    *(losses.Squared, losses.Huber, losses.EpsilonInsensitive, losses.SquaredEpsilonInsensitive),
+    *(losses.Quantile, losses.Poisson, losses.Gamma, losses.Tweedie),
+)
+CATALOGUES: dict[str, Catalogue] = {
+    "loss": {**BINARY_LOSSES, **REGRESSION_LOSSES},
+    "penalty": by_name(L2, L1, ElasticNet, NoPenalty),
     "solver": SOLVERS,
     "search": SEARCHES,
 }
 """For each argument that takes a name or an object, the classes by name."""
 
 
-def as_loss(value: object) -> Loss:
+def as_loss(value: Any, known: Catalogue = BINARY_LOSSES, custom: bool = True) -> Loss:
+    """One of the `known` losses from its name or its object, or the user's own if that may be."""
+    if custom and isinstance(value, Custom):
+        return value
     if isinstance(value, str) and value == Custom.name:
         raise ValueError("A model file holds no code: set loss to your Custom object to fit again.")
-    return value if isinstance(value, Loss) else _named("loss", value)
+    check_choice("loss", value.name if isinstance(value, Loss) else value, known)
+    if isinstance(value, Loss) and isinstance(value, known[value.name]):
+        return value
+    loss: Loss = known[getattr(value, "name", value)]()
+    return loss
 
 
-def as_penalty(value: object) -> Penalty:
-    if value is None:
-        return NoPenalty()
-    return value if isinstance(value, Penalty) else _named("penalty", value)
+def as_penalty(value: Any, l1_ratio: float) -> Penalty:
+    if isinstance(value, Penalty):
+        return value
+    mixed = ElasticNet(l1_ratio)
+    check_choice("penalty", "none" if value is None else value, CATALOGUES["penalty"])
+    penalty: Penalty = mixed if value == mixed.name else CATALOGUES["penalty"][value or "none"]()
+    return penalty
+
+
+def by_feature(penalty: Penalty, weights: Any, bounds: Any, n_features: int) -> Tailored:
+    """The penalty with an entry for each feature."""
+    factors, box = _penalty_weights(weights, n_features), _feature_bounds(bounds, n_features)
+    return Tailored(penalty.lasso * factors, penalty.ridge * factors, *box)
 
 
 def row_costs(C: float, weights: Array) -> Array:
@@ -45,6 +77,41 @@ def row_costs(C: float, weights: Array) -> Array:
     return costs
 
 
-def _named(argument: str, name: Any) -> Any:
-    check_choice(argument, name, CATALOGUES[argument])
-    return CATALOGUES[argument][name]()
+def as_floats(argument: str, value: Any) -> Array:
+    try:
+        return np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{argument} must hold numbers, but is {value!r:.60}.") from None
+
+
+def _penalty_weights(given: Any, n_features: int) -> Array:
+    weights = np.ones(n_features) if given is None else as_floats("penalty_weights", given)
+    if weights.shape != (n_features,):
+        raise ValueError(
+            f"penalty_weights has shape {weights.shape}, but X has {n_features} features."
+        )
+    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+        j = int(bad.argmax())
+        raise ValueError(
+            f"penalty_weights must be finite and not negative, but is {weights[j]} at {j}."
+        )
+    return weights
+
+
+def _feature_bounds(given: Any, n_features: int) -> Box:
+    """A tuple of two things other than tuples is (lower, upper). Any other form is `minimize`'s."""
+    if given is None:
+        given = None, None
+    if isinstance(given, tuple | list | np.ndarray) and len(given) == 2:
+        two_features = n_features == 2 and all(np.ndim(side) for side in given)
+        as_pairs = not isinstance(given, tuple) or any(isinstance(side, tuple) for side in given)
+        if not (two_features and as_pairs) and all(np.size(s) in (1, n_features) for s in given):
+            given = np.column_stack(
+                np.broadcast_arrays(*(np.array(s, object, ndmin=1) for s in given))
+            )
+    try:
+        box = as_box(given, n_features)
+    except TypeError:
+        raise ValueError(f"bounds must hold numbers or None, but is {given!r:.60}.") from None
+    assert box is not None
+    return box

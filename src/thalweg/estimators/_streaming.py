@@ -1,18 +1,24 @@
 """Learning from one chunk of a stream, for each of a model's problems."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils.validation import validate_data
 
+from thalweg._checks import check_positive
 from thalweg.estimators._fitting import Plan, Problem, Solution, for_users
+from thalweg.estimators._linear_model import INPUT
+from thalweg.estimators._rows import Rows
 from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._threads import Threads
+from thalweg.matrix._wrap import as_matrix
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._shard import Shard
 from thalweg.solvers import SGD, Auto, Progress, Report, Stochastic
-from thalweg.solvers._catalogue import SOLVERS, as_solver
+from thalweg.solvers._catalogue import SOLVERS, as_solver, check_applies
+from thalweg.solvers._driver import Control
 from thalweg.solvers._stochastic import Stream
 
 
@@ -35,7 +41,35 @@ def stream_solver(given: Any) -> Stochastic:
     raise AttributeError(f"partial_fit needs one of the solvers auto, {names}.")
 
 
-def learn_all(
+def learn(model: Any, given: Rows, read: Callable[[Rows], Rows], n_rows: int | None) -> None:
+    """Take a `Supervised` model one epoch further, on a chunk that `read` checks."""
+    check_positive("n_rows", n_rows, whole=True, optional=True)
+    model._check_settings()
+    if first := not hasattr(model, "coef_"):
+        model.index_base_ = getattr(given.X, "index_base", None)
+    old, before = [] if first else model._weights(), getattr(model, "n_samples_seen_", 0)
+    X = validate_data(model, given.X, reset=first, ensure_all_finite=False, **INPUT)
+    rows = read(given._replace(X=X))
+    if not rows.weights.any():
+        raise ValueError("Every row has a weight of zero, so there is nothing to fit.")
+    seen = before + int(np.count_nonzero(rows.weights))
+    with model._threads() as threads:
+        matrix = as_matrix(X, bool(model.fit_intercept), threads, centred=False)
+        plan, problems = model._pose(matrix, rows, Control(model.tol))
+        plan, problems = (
+            plan._replace(solver=stream_solver(plan.solver)),
+            model._started(plan, problems, old),
+        )
+        past = getattr(model, "_stream", None)
+        solutions, report, stream = _learn_all(
+            plan, problems, past, n_rows or seen, before, threads
+        )
+    model._keep(solutions, report)
+    model._forget_errors("it has learned from a stream")
+    model.n_samples_seen_, model._stream = seen, stream
+
+
+def _learn_all(
     plan: Plan,
     problems: Sequence[Problem],
     past: Past | None,
@@ -44,13 +78,14 @@ def learn_all(
     threads: Threads,
 ) -> tuple[list[Solution], Report, Past]:
     """An epoch on each problem. The report estimates f from this chunk, and claims no more."""
-    settings, solver = (plan.solver, plan.loss, plan.X.constant), stream_solver(plan.solver)
+    settings, solver = (plan.solver, plan.loss.domain, plan.X.constant), stream_solver(plan.solver)
     streams = past.streams if past and past.settings == settings else [None] * len(problems)
 
-    def learn(problem: Problem, stream: Stream | None) -> tuple[Solution, Stream, float, float]:
+    def advance(problem: Problem, stream: Stream | None) -> tuple[Solution, Stream, float, float]:
         whole = Shard(plan.X, plan.loss, problem.targets(), plan.costs)
         blocks = LocalBlocks([0, plan.X.n_rows], Threads(1))
         f = LinearObjective.in_memory(whole, plan.penalty, blocks, np.zeros(plan.score_shape))
+        check_applies(solver, f)
         w = np.zeros(f.shape) if problem.start is None else problem.start.weights.copy()
         w[-1] *= plan.X.constant
         stream = solver.learn(f.at(w.ravel()), stream, n_rows, n_before, plan.seed)
@@ -60,9 +95,9 @@ def learn_all(
 
     with np.errstate(all="ignore"):
         each = [
-            threads.submit(learn, *pair) for pair in zip(problems[1:], streams[1:], strict=True)
+            threads.submit(advance, *pair) for pair in zip(problems[1:], streams[1:], strict=True)
         ]
-        results = [learn(problems[0], streams[0]), *(future.result() for future in each)]
+        results = [advance(problems[0], streams[0]), *(future.result() for future in each)]
     solutions, left, estimates, passes = map(list, zip(*results, strict=True))
     seconds = time.perf_counter() - plan.control.started
     now = Progress(1, seconds, sum(passes), sum(estimates), 1.0, solver.name)

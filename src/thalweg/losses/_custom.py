@@ -12,13 +12,13 @@ from numba.core.errors import NumbaError
 from thalweg._lazy import lazy
 from thalweg._types import EPSILON, Array
 from thalweg.losses._loss import Loss
+from thalweg.losses._newton_step import newton_ascend
 from thalweg.matrix._compile import call, compiled_methods, kernel, scalar_function
 from thalweg.matrix._matrix import RowCurvature
 
 Definition = Callable[[float, float], tuple[float, float, float]]
 
 _MOST_STEPS = 200
-_CLOSE_ENOUGH = 1e-3  # Of a dual step's length. The error vanishes as the epochs converge.
 _OVERSHOOT = 1e-9  # Carries Newton's last step past the root, so that the bracket closes.
 _PROBES = np.linspace(-8, 8, 161) + 0.0123  # Off the round numbers, where pieces tend to meet.
 _PROBE_STEP = 1e-6
@@ -41,24 +41,11 @@ class CompiledCustom(NamedTuple):
     def differentiate(self, scores: Array, target: float) -> None:
         scores[0] = call(self.address, scores[0], target)[1]
 
-    def ascend(
-        self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
-    ) -> tuple[float, float]:
-        # The best u is the slope at the z that solves z + stiffness·(slope(z) - dual) = score.
-        z, u = scores[0], dual[0]
+    def derivatives(self, z: float, target: float) -> tuple[float, float]:
         _, slope, curvature = call(self.address, z, target)
-        first = excess = stiffness * (slope - u)
-        low, high = min(z, z - excess), max(z, z - excess)
-        for _ in range(_MOST_STEPS):
-            if abs(excess) <= _CLOSE_ENOUGH * abs(z - scores[0]) + 4 * EPSILON * abs(z):
-                break
-            z -= excess / (1 + stiffness * curvature)
-            z = z if low <= z <= high else (low + high) / 2
-            _, slope, curvature = call(self.address, z, target)
-            excess = z - scores[0] + stiffness * (slope - u)
-            low, high = (low, z) if excess > 0 else (z, high)
-        change[0] = slope - u
-        return abs(change[0]) * max(abs(first), abs(change[0])) / 2, 0.0
+        return slope, curvature
+
+    ascend = newton_ascend
 
     def conjugate_bound(self, u: float, target: float) -> float:
         """The chord between two tangents that bracket u. By convexity it is never too low."""
@@ -87,10 +74,11 @@ class Custom(Loss):
     """A loss of your own, compiled into the same loops as the built-in ones.
 
     Args:
-        function: Takes a score and a target, which is ±1, and returns the loss with its first and
-            second derivatives in the score. Numba must be able to compile it. The loss must be
-            convex, differentiable and never negative: the certificate rests on that, and it is
-            checked on a grid of scores. Global variables keep the values that they have now.
+        function: Takes a score and a target, which is ±1 for a classifier, and returns the loss
+            with its first and second derivatives in the score. Numba must be able to compile it.
+            The loss must be convex, differentiable and never negative: the certificate rests on
+            that, and it is checked on a grid of scores at the targets ±1. Global variables keep
+            the values that they have now.
     """
 
     name = "custom"
@@ -127,15 +115,6 @@ class Custom(Loss):
         bounds = np.empty(len(dual))
         _conjugates(self.compiled, dual, targets, bounds)
         return bounds
-
-    def best_constant(self, targets: Array, weights: Array) -> Array:
-        distinct, codes = np.unique(targets, return_inverse=True)
-        totals, low, high = np.bincount(codes, weights), -700.0, 700.0
-        while high - low > EPSILON * (1 + abs(low) + abs(high)):
-            middle = (low + high) / 2
-            rising = totals @ self.evaluate(np.full(len(distinct), middle), distinct)[1] > 0
-            low, high = (low, middle) if rising else (middle, high)
-        return np.asarray(low)
 
     @property
     def compiled(self) -> CompiledCustom:

@@ -16,6 +16,7 @@ from thalweg.matrix._matrix import RowCurvature
 CLOSE_ENOUGH = 0.1
 # Newton's method lowers a log-probability that is far too high by at least 1 a step.
 MOST_STEPS = 800
+_CERTAIN = 750.0  # The score for a label that all rows have. Its loss is 0 in float64.
 
 
 @compiled_methods
@@ -76,7 +77,9 @@ class Logistic(Loss):
         return entropy
 
     def best_constant(self, targets: Array, weights: Array) -> Array:
-        return np.asarray(np.log(weights @ (1 + targets)) - np.log(weights @ (1 - targets)))
+        with np.errstate(divide="ignore"):
+            odds = np.log(weights @ (1 + targets)) - np.log(weights @ (1 - targets))
+        return np.asarray(np.clip(odds, -_CERTAIN, _CERTAIN))
 
     @property
     def compiled(self) -> CompiledLogistic:

@@ -1,12 +1,16 @@
 """What a loss offers. It sees scores and targets, never X, and leaves weighting to its caller."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+from scipy.optimize import brentq
 
-from thalweg._types import Array
-from thalweg.matrix._matrix import RowCurvature
+from thalweg._types import EPSILON, Array
+from thalweg.matrix._matrix import Curvature
+
+_MOST_WIDENINGS = 40
 
 
 class CompiledLoss(Protocol):
@@ -30,16 +34,31 @@ class CompiledLoss(Protocol):
 class Loss(ABC):
     """A convex, non-negative function of each row's scores.
 
-    A dual variable u is shaped like the scores, and equals the slope at the optimum.
+    A dual variable u is shaped like the scores, and equals the slope at the optimum. Only
+    `evaluate` is always needed: the flags say which of the other methods a loss has.
     """
 
     name: ClassVar[str]
     smooth: ClassVar[bool] = True
-    """Whether the slope is continuous."""
+    """Whether the slope is continuous, and so has a `curvature`."""
+    rowwise: ClassVar[bool] = True
+    """Whether each row's loss is its own, and so has a `conjugate` and a `compiled` form."""
+    piecewise: ClassVar[bool] = False
+    """Whether it is made of straight and parabolic pieces, and so can be `smoothed`."""
     shift_invariant: ClassVar[bool] = False
     """Whether adding one number to all of a row's scores changes nothing."""
     separation_level: ClassVar[float] = 0.0
     """For a loss that never reaches 0: any row that costs less than this is classified rightly."""
+
+    @property
+    def domain(self) -> Hashable:
+        """Equal for two losses whose dual variables, on the same targets, are valid for both."""
+        return self
+
+    @property
+    def margin(self) -> float:
+        """For a loss that is 0 once a row is classified rightly by some margin: the least such."""
+        return 0.0
 
     @property
     @abstractmethod
@@ -50,22 +69,47 @@ class Loss(ABC):
     def evaluate(self, scores: Array, targets: Any) -> tuple[Array, Array]:
         """Each row's value and slope, which share most of their work."""
 
-    @abstractmethod
-    def curvature(self, scores: Array, targets: Any, weights: Array) -> RowCurvature:
+    def curvature(self, scores: Array, targets: Any, weights: Array) -> Curvature:
         """Each row's second derivative, times its weight."""
+        raise NotImplementedError
 
-    @abstractmethod
     def conjugate(self, dual: Array, targets: Any) -> Array:
         """Each row's loss*(u) = max over z of u·z - loss(z), for u where that is finite."""
+        raise NotImplementedError
 
-    @abstractmethod
+    @property
+    def compiled(self) -> CompiledLoss:
+        """The form that kernels take."""
+        raise NotImplementedError
+
+    def smoothed(self, targets: Array, multipliers: Array, width: float) -> "Loss":
+        """The maximum of u·z - loss*(u) - width·‖u - multipliers‖²/2, plus a constant.
+
+        It is smooth, and only rows within about `width` of a corner gain any curvature.
+        """
+        raise NotImplementedError
+
+    def projecting(self, dual: Array) -> "Loss":
+        """A smooth loss whose slope at z is the u in the conjugate's domain nearest to dual + z."""
+        raise NotImplementedError
+
+    def absorb(self, offsets: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
+        """Targets and weights that have the effect of adding these offsets to the scores."""
+        raise ValueError(f"The {self.name} loss cannot take an offset.")
+
     def best_constant(self, targets: Array, weights: Array) -> Array:
         """The scores that are best if every row must have the same."""
 
-    @property
-    @abstractmethod
-    def compiled(self) -> CompiledLoss:
-        """The form that kernels take."""
+        def slope(score: float) -> float:
+            return float(weights @ self.evaluate(np.full(len(targets), score), targets)[1])
+
+        low, high = float(targets.min()), float(targets.max())
+        for _ in range(_MOST_WIDENINGS):
+            if slope(low) <= 0 <= slope(high):
+                finest = EPSILON * (high - low) or 1.0
+                return np.asarray(brentq(slope, low, high, xtol=finest, disp=False))
+            low, high = 2 * low - high - 1, 2 * high - low + 1
+        raise ValueError("The loss falls without end on these targets, whatever the features.")
 
     def imbalance(self, dual: Array, targets: Any, weights: Array) -> tuple[Array, Array]:
         """Σ weight·u, which an intercept requires to be 0, and what `rebalanced` needs to fix it.

@@ -1,12 +1,12 @@
 """Losses made of straight and parabolic pieces.
 
-Each is the maximum of u·(z - t) - softness·u²/2 over an interval of u. So they share one
-value, slope, conjugate and dual step, and differ only in the softness and the interval.
+Each is the maximum of u·(z - t) - epsilon·|u| - softness·u²/2 over an interval of u. So they share
+one value, slope, conjugate and dual step, and differ only in those two numbers and the interval.
 """
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,32 +21,52 @@ class CompiledPiecewise(NamedTuple):
     """See `CompiledLoss`."""
 
     softness: float
+    epsilon: float
     lowest: float
     highest: float
+    mirrored: bool
+
+    def limits(self, target: float) -> tuple[float, float]:
+        if self.mirrored and target < 0:
+            return -self.highest, -self.lowest
+        return self.lowest, self.highest
 
     def differentiate(self, scores: Array, target: float) -> None:
-        residual = target * (scores[0] - target)
-        free = residual / self.softness if residual != 0 else 0.0
-        scores[0] = target * min(max(free, self.lowest), self.highest)
+        low, high = self.limits(target)
+        residual = scores[0] - target
+        residual -= min(max(residual, -self.epsilon), self.epsilon)
+        scores[0] = min(max(residual / self.softness if residual != 0 else 0.0, low), high)
 
     def ascend(
         self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
     ) -> tuple[float, float]:
-        u = dual[0]
-        low, high = (self.lowest, self.highest) if target > 0 else (-self.highest, -self.lowest)
+        u, (low, high) = dual[0], self.limits(target)
         pull = scores[0] - target - self.softness * u
+        if self.epsilon > 0:  # The kink of |u| is one more bound, which a later step can cross.
+            if u > 0 or (u == 0 and pull > 0):
+                low, pull = 0.0, pull - self.epsilon
+            else:
+                high, pull = 0.0, pull + self.epsilon
         # An all-zero row has no stiffness, and its step is infinite until it is clipped.
-        change[0] = min(max(u + pull / (self.softness + stiffness), low), high) - u
+        step = pull / (self.softness + stiffness) if pull != 0 else 0.0
+        change[0] = min(max(u + step, low), high) - u
         reach = abs(pull) / self.softness if self.softness > 0 else math.inf
         room = min(reach, high - u if pull > 0 else u - low)
         return room * (abs(pull) - self.softness * room / 2), abs(pull) if room > 0 else -abs(pull)
 
 
 class Piecewise(Loss):
-    """The family. `interval` holds for a positive target, and its mirror image otherwise."""
+    """The family."""
 
+    piecewise = True
     softness: float = 0.5
-    interval: ClassVar[tuple[float, float]]
+    epsilon: float = 0.0
+    mirrored = False
+    """Whether `interval` holds for a target of 1, and its mirror image for one of -1."""
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return -math.inf, math.inf
 
     @property
     def sharpness(self) -> float:
@@ -54,6 +74,8 @@ class Piecewise(Loss):
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         residuals = self.residuals(scores, targets)
+        if self.epsilon:
+            residuals -= residuals.clip(-self.epsilon, self.epsilon)
         if self.softness == 0:
             slopes = self.project(np.sign(residuals), targets)
             return slopes * residuals, slopes
@@ -61,20 +83,29 @@ class Piecewise(Loss):
         return slopes * (residuals - self.softness / 2 * slopes), slopes
 
     def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
-        free = self.residuals(scores, targets) / self.softness
+        residuals = self.residuals(scores, targets)
+        if self.epsilon:
+            weights = weights * (np.abs(residuals) >= self.epsilon)
+            residuals -= residuals.clip(-self.epsilon, self.epsilon)
+        free = residuals / self.softness
         return RowCurvature((self.project(free, targets) == free) * weights / self.softness)
 
     def conjugate(self, dual: Array, targets: Array) -> Array:
         values: Array = dual * (targets + self.softness / 2 * dual)
-        return values
-
-    def best_constant(self, targets: Array, weights: Array) -> Array:
-        mean = np.asarray(weights @ targets / weights.sum())
-        return mean if self.softness > 0 else np.sign(mean)
+        return values + self.epsilon * np.abs(dual) if self.epsilon else values
 
     @property
     def compiled(self) -> CompiledPiecewise:
-        return CompiledPiecewise(self.softness, *self.interval)
+        numbers = self.softness, self.epsilon, *self.interval
+        softness, epsilon, lowest, highest = map(float, numbers)
+        return CompiledPiecewise(softness, epsilon, lowest, highest, self.mirrored)
+
+    def smoothed(self, targets: Array, multipliers: Array, width: float) -> Loss:
+        """That is a loss of the same family, softer by `width`, with its targets moved."""
+        return _Smoothed(self, targets - width * multipliers, self.softness + width, self.epsilon)
+
+    def projecting(self, dual: Array) -> Loss:
+        return _Smoothed(self, -dual, 1.0, 0.0)
 
     def residuals(self, scores: Array, targets: Array) -> Array:
         """z - t."""
@@ -82,42 +113,22 @@ class Piecewise(Loss):
 
     def project(self, dual: Array, targets: Array) -> Array:
         """The nearest point of each row's interval."""
-        nearest: Array = targets * (targets * dual).clip(*self.interval)
-        return nearest
+        if self.mirrored:
+            return np.asarray(targets * (targets * dual).clip(*self.interval))
+        return dual.clip(*self.interval)
 
 
-@dataclass(frozen=True)
-class Hinge(Piecewise):
-    """max(0, 1 - m): the support vector machine's loss."""
+@dataclass(frozen=True, eq=False)
+class _Smoothed(Piecewise):
+    """One block's loss, with `centres` in the place of its targets."""
 
-    name = "hinge"
-    smooth = False
-    softness = 0.0
-    interval = (-1.0, 0.0)
+    base: Piecewise
+    centres: Array
+    softness: float
+    epsilon: float
 
-
-@dataclass(frozen=True)
-class SquaredHinge(Piecewise):
-    """max(0, 1 - m)²."""
-
-    name = "squared_hinge"
-    interval = (-math.inf, 0.0)
-
-
-@dataclass(frozen=True)
-class ModifiedHuber(Piecewise):
-    """The squared hinge down to m = -1, and its tangent -4m beyond, which tempers outliers."""
-
-    name = "modified_huber"
-    interval = (-4.0, 0.0)
-
-
-@dataclass(frozen=True)
-class Squared(Piecewise):
-    """(z - t)²."""
-
-    name = "squared"
-    interval = (-math.inf, math.inf)
+    def residuals(self, scores: Array, targets: Array) -> Array:
+        return scores - self.centres
 
     def project(self, dual: Array, targets: Array) -> Array:
-        return dual
+        return self.base.project(dual, targets)

@@ -14,7 +14,7 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix._compile import compiled_methods, prefetch
-from thalweg.matrix._matrix import Matrix, RowCurvature, offset_centres, read_only, slices
+from thalweg.matrix._matrix import RowCurvature, StoredMatrix, offset_centres, read_only, slices
 from thalweg.matrix._threads import Threads
 
 _PANEL_ENTRIES = 80_000  # Fits a 1 MB L2 cache, and OpenBLAS multiplies it without repacking.
@@ -79,7 +79,7 @@ class DenseRows(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class DenseMatrix(Matrix):
+class DenseMatrix(StoredMatrix):
     """A NumPy array as a `Matrix`."""
 
     values: Array
@@ -98,6 +98,10 @@ class DenseMatrix(Matrix):
     def take(self, rows: Array) -> Self:
         values = read_only(np.ascontiguousarray(self.values[rows]))
         return replace(self, values=values, squared_norms=self.squared_norms[rows])
+
+    def select(self, columns: Array) -> Self:
+        values = read_only(np.take(self.values, columns, axis=1))
+        return replace(self, values=values, centre=self.centre[columns])
 
     @property
     def compiled(self) -> DenseRows:

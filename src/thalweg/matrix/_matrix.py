@@ -17,8 +17,24 @@ _LEAST_BLOCK_COST = 200_000  # Below this, waking a thread takes as long as the 
 _GRAM_PANEL_ENTRIES = 2**19  # Tall enough for BLAS to reach its peak, and still in cache.
 
 
+class Curvature(Protocol):
+    """D, the Hessian of a loss in all of a block's scores."""
+
+    def sandwich(self, X: "Matrix", v: Array) -> Array:
+        """XᵀDXv."""
+
+    def gram(self, X: "Matrix", k: int, m: int) -> Array:
+        """The part of XᵀDX that joins the weights of scores k and m."""
+
+    def uncoupled(self) -> Array:
+        """The diagonal of D, shaped like the scores."""
+
+    def own(self, k: int) -> Array:
+        """Score k's part of that diagonal."""
+
+
 class RowCurvature(NamedTuple):
-    """A block-diagonal matrix D. Row i's block is diag(diagonal[i]) - coupling[i]·coupling[i]ᵀ.
+    """A block-diagonal `Curvature`. Row i's block is diag(diagonal[i]) - coupling[i]·coupling[i]ᵀ.
 
     With one score a row, `diagonal` is a vector and there is no coupling.
     """
@@ -34,15 +50,20 @@ class RowCurvature(NamedTuple):
             product -= coupling * np.einsum("ik,ik->i", coupling, scores)[:, None]
         return product
 
-    def entries(self, k: int, m: int) -> Array:
-        """Entry (k, m) of every row's block."""
+    def sandwich(self, X: "Matrix", v: Array) -> Array:
+        return X.sandwich(self, v)
+
+    def gram(self, X: "Matrix", k: int, m: int) -> Array:
+        if k == m or self.coupling is None:
+            return X.gram(self.own(k))
+        return -X.gram(self.coupling[:, k] * self.coupling[:, m])
+
+    def own(self, k: int) -> Array:
         if self.coupling is None:
             return self.diagonal
-        coupled: Array = -self.coupling[:, k] * self.coupling[:, m]
-        return self.diagonal[:, k] + coupled if k == m else coupled
+        return np.asarray(self.diagonal[:, k] - self.coupling[:, k] ** 2)
 
     def uncoupled(self) -> Array:
-        """The diagonal of D, shaped like the scores."""
         return self.diagonal if self.coupling is None else self.diagonal - self.coupling**2
 
 
@@ -108,13 +129,8 @@ class Matrix(ABC):
         """A view of consecutive rows."""
 
     @abstractmethod
-    def take(self, rows: Array) -> Self:
-        """A copy of any rows."""
-
-    @property
-    @abstractmethod
-    def compiled(self) -> Rows:
-        """The form that kernels take."""
+    def select(self, columns: Array) -> Self:
+        """A copy of these columns, which rise, and the constant. It keeps the whole rows' norms."""
 
     @property
     @abstractmethod
@@ -137,30 +153,17 @@ class Matrix(ABC):
     def column_squares(self, weights: Array) -> Array:
         """The diagonal of Xᵀ·diag(weights)·X, for each column of `weights`."""
 
-    @abstractmethod
-    def dense_rows(self, rows: Array) -> Array:
-        """A float64 copy of the chosen rows, without the constant."""
-
     @property
+    @abstractmethod
     def gram_cost(self) -> float:
         """The cost of `gram` when no weight is zero."""
-        return self.n_rows * self.n_columns**2 * BLAS_FLOP_COST + 4 * self.pass_cost
 
+    @abstractmethod
     def gram(self, weights: Array, rough: bool = False) -> Array:
         """Xᵀ·diag(weights)·X for weights ≥ 0. Rows of weight 0 cost nothing.
 
         A `rough` one may be multiplied out in float32, at twice the speed.
         """
-        rough = rough and 1e-20 < float(weights @ self.squared_norms) < 1e30  # Within its range.
-        gram = np.zeros((self.n_columns, self.n_columns))
-        chosen = np.flatnonzero(weights > 0)
-        for part in slices(len(chosen), max(256, _GRAM_PANEL_ENTRIES // self.n_columns)):
-            roots = np.sqrt(weights[chosen[part]])
-            panel = np.empty((len(roots), self.n_columns), np.float32 if rough else np.float64)
-            np.multiply(self.dense_rows(chosen[part]), roots[:, None], out=panel[:, :-1])
-            panel[:, -1] = self.constant * roots
-            gram += np.dot(panel.T, panel)
-        return gram
 
     def edges(self, n_threads: int) -> list[int]:
         """Where to cut the rows into blocks of equal work, as many as are worth a thread."""
@@ -175,6 +178,40 @@ class Matrix(ABC):
     def _row_at(self, share: float) -> int:
         """The row before which this share of a pass is done."""
         return int(share * self.n_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredMatrix(Matrix):
+    """A matrix whose rows are in memory, and so can be visited one at a time."""
+
+    @abstractmethod
+    def take(self, rows: Array) -> Self:
+        """A copy of any rows."""
+
+    @property
+    @abstractmethod
+    def compiled(self) -> Rows:
+        """The form that kernels take."""
+
+    @abstractmethod
+    def dense_rows(self, rows: Array) -> Array:
+        """A float64 copy of the chosen rows, without the constant."""
+
+    @property
+    def gram_cost(self) -> float:
+        return self.n_rows * self.n_columns**2 * BLAS_FLOP_COST + 4 * self.pass_cost
+
+    def gram(self, weights: Array, rough: bool = False) -> Array:
+        rough = rough and 1e-20 < float(weights @ self.squared_norms) < 1e30  # Within its range.
+        gram = np.zeros((self.n_columns, self.n_columns))
+        chosen = np.flatnonzero(weights > 0)
+        for part in slices(len(chosen), max(256, _GRAM_PANEL_ENTRIES // self.n_columns)):
+            roots = np.sqrt(weights[chosen[part]])
+            panel = np.empty((len(roots), self.n_columns), np.float32 if rough else np.float64)
+            np.multiply(self.dense_rows(chosen[part]), roots[:, None], out=panel[:, :-1])
+            panel[:, -1] = self.constant * roots
+            gram += np.dot(panel.T, panel)
+        return gram
 
 
 def slices(length: int, step: int) -> Iterator[slice]:

@@ -9,8 +9,8 @@ from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix import _sparse_kernels as kernels
 from thalweg.matrix._matrix import (
-    Matrix,
     RowCurvature,
+    StoredMatrix,
     by_row,
     offset_centres,
     read_only,
@@ -25,7 +25,7 @@ _CENTRING_ENTRIES = 2**16  # Bounds the temporary arrays of centring.
 
 
 @dataclass(frozen=True, eq=False)
-class SparseMatrix(Matrix):
+class SparseMatrix(StoredMatrix):
     """A SciPy CSR matrix as a `Matrix`. `data` is already centred."""
 
     data: Array
@@ -71,6 +71,17 @@ class SparseMatrix(Matrix):
             indptr=indptr,
             squared_norms=self.squared_norms[rows],
         )
+
+    def select(self, columns: Array) -> Self:
+        numbers = np.full(len(self.centre), -1, np.int32)
+        numbers[columns] = np.arange(len(columns))
+        size = int(self.indptr[-1] - self.indptr[0]) + 1  # Pages that stay unused cost nothing.
+        data, indices = (np.empty(size, like.dtype) for like in (self.data, self.indices))
+        indptr = np.zeros(self.n_rows + 1, np.uint64)
+        if len(columns):
+            kernels.copy_columns(self.compiled, numbers, data, indices, indptr)
+        data, indices, centre = read_only(data), read_only(indices), self.centre[columns]
+        return replace(self, data=data, indices=indices, indptr=indptr, centre=centre)
 
     @lazy
     def compiled(self) -> SparseRows:

@@ -196,6 +196,20 @@ def copy_rows(rows: SparseRows, chosen: Array, data: Array, indices: Array) -> N
 
 
 @kernel
+def copy_columns(
+    rows: SparseRows, numbers: Array, data: Array, indices: Array, indptr: Array
+) -> None:
+    """Keep the entries whose column has a new number, and not -1."""
+    at = np.uint64(0)
+    for i in range(len(indptr) - 1):
+        for p in rows.entries(i):
+            number = numbers[rows.indices[p]]
+            data[at], indices[at] = rows.data[p], number
+            at += np.uint64(number >= 0)  # A branch here could not be predicted.
+        indptr[i + 1] = at
+
+
+@kernel
 def densify(rows: SparseRows, chosen: Array, panel: Array) -> None:
     for line in range(len(chosen)):
         for p in rows.entries(chosen[line]):

@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from thalweg.matrix._dense import DenseMatrix
-from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._matrix import StoredMatrix
 from thalweg.matrix._sparse import SparseMatrix
 from thalweg.matrix._threads import Threads
 
 _LARGEST_VALUE = 1e140  # Its square, summed over rows and multiplied by C, must stay finite.
 
 
-def as_matrix(X: Any, intercept: bool, threads: Threads, centred: bool = True) -> Matrix:
+def as_matrix(X: Any, intercept: bool, threads: Threads, centred: bool = True) -> StoredMatrix:
     """View a dense or CSR matrix of floats. The pass that measures its rows also finds any NaN."""
     storage = SparseMatrix if sparse.issparse(X) else DenseMatrix
     with np.errstate(all="ignore"):

@@ -2,11 +2,13 @@
 
 A weight that rests on a bound and is pressed against it is held. A point shows its derivatives
 in the free weights alone, so a solver works on that face of the box, and its line search follows
-the projection of the line onto the box (Bertsekas, 1982).
+the projection of the line onto the box (Bertsekas, 1982). The kink of an l1 penalty is one more
+bound, with a tilt on either side of it.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +29,11 @@ class Box(NamedTuple):
     def blocks(self, w: Array, direction: Array) -> Array:
         """Which entries of w cannot move in this direction."""
         return np.where(direction > 0, w >= self.upper, w <= self.lower)
+
+    def reach(self, w: Array, direction: Array) -> float:
+        """The longest step in this direction that stays inside."""
+        room = np.where(direction > 0, self.upper, self.lower) - w
+        return float(np.min(room[direction != 0] / direction[direction != 0], initial=np.inf))
 
 
 def within(box: Box | None, objective: Objective) -> Objective:
@@ -68,7 +75,57 @@ class _Boxed(Objective):
         return self.inner.sample(terms)
 
 
-class _BoxedPoint(Point):
+class FacePoint(Point):
+    """A point that shows one face. A subclass gives `unbounded` and `face`."""
+
+    @property
+    @abstractmethod
+    def face(self) -> tuple[Box, Any]:
+        """The box that steps stay in, and what the gradient gains inside it."""
+
+    @lazy
+    def _tilted(self) -> Array:
+        return np.asarray(self.unbounded.gradient + self.face[1])
+
+    @lazy
+    def free(self) -> Array:
+        return ~self.face[0].blocks(self.w, -self._tilted)
+
+    @lazy
+    def gradient(self) -> Array:
+        return np.where(self.free, self._tilted, 0.0)
+
+    def hvp(self, v: Array) -> Array:
+        return self.on_face(self.unbounded.hvp)(v)
+
+    def hessian(self) -> Array:
+        return np.where(np.outer(self.free, self.free), self.unbounded.hessian(), 0.0)
+
+    def preconditioner(self) -> Operator:
+        return self.on_face(self.unbounded.preconditioner())
+
+    def moved(self, step: Array) -> Point:
+        return self.objective.at(self.face[0].clip(self.w + step))
+
+    def along(self, direction: Array) -> Ray:
+        box, tilt = self.face
+        direction = np.where(box.blocks(self.w, direction), 0.0, direction)
+
+        def trial(step: float) -> Trial:
+            point = self.moved(step * direction)
+            moving = np.where(box.blocks(point.w, direction), 0.0, direction)
+            return Trial(
+                step,
+                point.value,
+                lambda: float((point.unbounded.gradient + tilt) @ moving),
+                lambda: point,
+                bent=not np.array_equal(moving, direction),
+            )
+
+        return trial
+
+
+class _BoxedPoint(FacePoint):
     objective: _Boxed
 
     def __init__(self, objective: _Boxed, inner: Point) -> None:
@@ -82,36 +139,6 @@ class _BoxedPoint(Point):
     def value(self) -> float:
         return self._inner.value
 
-    @lazy
-    def free(self) -> Array:
-        return ~self.objective.box.blocks(self.w, -self._inner.gradient)
-
-    @lazy
-    def gradient(self) -> Array:
-        return np.where(self.free, self._inner.gradient, 0.0)
-
-    def hvp(self, v: Array) -> Array:
-        return self.on_face(self._inner.hvp)(v)
-
-    def hessian(self) -> Array:
-        return np.where(np.outer(self.free, self.free), self._inner.hessian(), 0.0)
-
-    def preconditioner(self) -> Operator:
-        return self.on_face(self._inner.preconditioner())
-
-    def along(self, direction: Array) -> Ray:
-        box = self.objective.box
-        direction = np.where(box.blocks(self.w, direction), 0.0, direction)
-
-        def trial(step: float) -> Trial:
-            point = self.objective.at(self.w + step * direction)
-            moving = np.where(box.blocks(point.w, direction), 0.0, direction)
-            return Trial(
-                step,
-                point.value,
-                lambda: float(point.unbounded.gradient @ moving),
-                lambda: point,
-                bent=not np.array_equal(moving, direction),
-            )
-
-        return trial
+    @property
+    def face(self) -> tuple[Box, float]:
+        return self.objective.box, 0.0

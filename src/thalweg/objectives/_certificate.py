@@ -1,59 +1,134 @@
-"""A proven lower bound on a linear objective under the l2 penalty, by weak duality.
+"""A proven lower bound on a linear objective, by weak duality.
 
 Write c for the rows' costs. Any dual variables u in the conjugate's domain give
 
-    f* ≥ -Σ c·loss*(u) - ½‖Xᵀ(cu)‖²,
+    f* ≥ -Σ c·loss*(u) - R*(-Xᵀ(cu)).
 
-provided that Σ cu = 0 if there is an intercept. A solver's u meets that only in the limit, so
-it is first moved to a nearby u + δ that does. Reading X again for Xᵀ(cδ) is not needed: with
-v = Xᵀ(cu), e = Xᵀ(cδ) and any w,
-
-    ½‖v + e‖² = ½‖v‖² - w·e + (w + v)·e + ½‖e‖².
-
-Here w·e is a sum over the scores, and ‖e‖ ≤ Σ c·|δ|·‖x‖. Near the optimum w + v and δ are both
-small, so what this inequality gives away is of second order.
+R* is infinite unless u exerts no pull on an unpenalised weight, and under the l1 penalty no more
+than that penalty can resist. A solver's u meets this only in the limit, so it is first moved to
+one that does, and then scaled down.
 """
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thalweg._types import Array
-from thalweg.matrix._matrix import by_row
+from thalweg._types import EPSILON, Array
+from thalweg.matrix._matrix import Curvature, by_row
 from thalweg.objectives import _rounding
-from thalweg.objectives._objective import Bound, Dual
+from thalweg.objectives._objective import Bound, Dual, Trait
+from thalweg.objectives._settling import settled
 from thalweg.objectives._shard import Position, Shard
+from thalweg.penalties._penalty import shrink
 
 if TYPE_CHECKING:
     from thalweg.objectives._linear import LinearObjective, LinearPoint
 
 _MOST_REBALANCINGS = 20  # One suffices near the optimum.
 _NEGLIGIBLE = 0.01  # An allowance below this share of the gap is not worth refining.
+_NOTHING = Bound(0.0, 0.0)  # Neither a loss nor a penalty is ever negative.
 
 
-def bound(point: "LinearPoint", dual: Dual, pulled_back: Array) -> Bound:
-    """The bound from `dual`, given its Xᵀ(cu)."""
+def bound(point: "LinearPoint", dual: Dual) -> Bound:
+    """The bound from `dual`, with an allowance for rounding."""
+    f = point.objective
+    if Trait.RIDGE in f.traits and f.loss.rowwise:
+        return _under_ridge(point, dual)
+    return _under_any(point, dual)
+
+
+def _under_ridge(point: "LinearPoint", dual: Dual) -> Bound:
+    """Here R*(v) = ½‖v‖², and moving u by δ for the intercept's sake needs no new reading of X.
+
+    With v = Xᵀ(cu), e = Xᵀ(cδ) and any w,
+
+        ½‖v + e‖² = ½‖v‖² - w·e + (w + v)·e + ½‖e‖².
+
+    Here w·e is a sum over the scores, and ‖e‖ ≤ Σ c·|δ|·‖x‖. Near the optimum w + v and δ are both
+    small, so what this inequality gives away is of second order.
+    """
     f = point.objective
     precision = _rounding.precision(f.profile.n_rows)
     mass, reach = f.blocks.sum(_sizes, f.shards, dual)
-    w, v = point.w[f.penalised], pulled_back[f.penalised]
-    intercept = point.w.reshape(f.shape)[-1]
+    w, v = point.w[f.penalised], _pulled_back(point, dual)[f.penalised]
     spread, error = float(v @ v) / 2, precision * reach
-    balanced: Dual | None = dual
-    if f.null_intercept is not None:
-        if (balanced := _balanced(f, dual, precision * mass)) is None:
-            return Bound(0.0, 0.0)  # No loss is negative.
+    if (balanced := _balanced(f, dual, precision * mass)) is None:
+        return _NOTHING
+    if balanced is not dual:
+        intercept = point.w.reshape(f.shape)[-1]
         along_w, moved = f.blocks.sum(_move, f.shards, dual, balanced, point.positions, intercept)
         spread, error = spread - along_w, error + moved
     spread += error * (float(np.linalg.norm(w + v)) + error / 2)
     lower = _best_multiple(f.blocks.sum(Shard.gain, f.shards, balanced), spread)
+    return Bound(lower, _allowance(point, point.w, dual, mass, reach, lower))
 
-    # Each score and each entry of v errs in proportion to the sizes of the terms summed for it.
-    sizes = point.value + mass * float(np.abs(intercept).max())
-    products = float(np.linalg.norm(w)) * reach
+
+def _under_any(point: "LinearPoint", dual: Dual) -> Bound:
+    f, penalty, located = point.objective, point.objective.tailored, point.located
+    mass, reach = f.blocks.sum(_sizes, f.shards, dual)
+    balanced: Dual | None
+    if len(f.flat_columns):
+        balanced, located = settled(point, dual)
+    elif (balanced := _balanced(f, dual, _rounding.precision(f.profile.n_rows) * mass)) is None:
+        return _NOTHING
+    pull = -_pulled_back(point, balanced)
+    if not len(f.flat_columns):
+        pull[f.penalised.stop or f.size :] = 0  # Balancing has left the intercepts only rounding.
+    forgiven = _within_rounding(point, balanced, shrink(pull, penalty.lasso))
+    pull -= forgiven
+
+    # The share of u that the l1 penalty can resist, wherever no bound does that for it.
+    loose = (penalty.lasso > 0) & (penalty.clip(point.w + pull) != point.w)
+    resisted = float(np.min(penalty.lasso[loose] / np.abs(pull[loose]), initial=1.0))
+    best = _NOTHING
+    for share in {1.0, resisted * (1 - 4 * EPSILON)} if loose.any() else {1.0}:
+        response = penalty.best_response(share * pull)
+        if not math.isfinite(conjugate := share * (pull @ response) - penalty.value(response)):
+            continue
+        if f.loss.rowwise:
+            gain = f.blocks.sum(Shard.gain, f.shards, balanced, share)
+        else:  # u is the slope at known scores, and the gain is concave and not negative at 0.
+            gain = share * (located[1] - f.blocks.sum(_work, f.shards, located[0]))
+        lower, sizes = float(gain - conjugate), np.maximum(np.abs(point.w), np.abs(response))
+        if lower > best.lower:
+            rounding = _allowance(point, sizes, balanced, mass, reach, lower)
+            best = Bound(lower, rounding + float(np.abs(forgiven) @ sizes))
+    return best
+
+
+def _pulled_back(point: "LinearPoint", dual: Dual) -> Array:
+    return point.loss_gradient if dual is point.slopes else point.objective.pull_back(dual)
+
+
+def _within_rounding(point: "LinearPoint", dual: Dual, excess: Array) -> Array:
+    """The part of each excess pull that no solver could remove, since rounding alone makes it.
+
+    It is charged against the weight as it is, as if the optimum were not far beyond that.
+    """
+    f = point.objective
+    noise = math.sqrt(f.blocks.sum(_squared_norms, f.shards, dual).max())
+    if f.loss.smooth:
+        noise += math.sqrt(f.blocks.sum(_squared_blur, f.shards, point.positions, point.curvature))
+    noise *= _rounding.precision(f.profile.n_rows)
+    longest = math.sqrt(f.profile.stiffness * f.profile.n_live)
+    if not len(f.flat_columns) and noise * longest < _NEGLIGIBLE * np.abs(excess).max():
+        return np.zeros(f.size)  # It cannot matter, so spare the pass that measures the columns.
+    limits = np.repeat(noise * f.column_norms, f.n_scores)
+    return np.asarray(np.clip(excess, -limits, limits))
+
+
+def _allowance(
+    point: "LinearPoint", w: Array, dual: Dual, mass: float, reach: float, lower: float
+) -> float:
+    """Each score and each entry of Xᵀ(cu) errs in proportion to the terms summed for it."""
+    f = point.objective
+    precision = _rounding.precision(f.profile.n_rows)
+    sizes = point.value + mass * float(np.abs(w[-f.n_scores :]).max())
+    products = float(np.linalg.norm(w[f.penalised])) * reach
     if 2 * precision * products > _NEGLIGIBLE * (point.value - lower):
-        products = min(products, _products_by_column(point, dual))
-    return Bound(lower, 2 * precision * (sizes + products))
+        products = min(products, _products_by_column(f, w, dual))
+    return 2 * precision * (sizes + products)
 
 
 def _best_multiple(gain: float, spread: float) -> float:
@@ -64,6 +139,9 @@ def _best_multiple(gain: float, spread: float) -> float:
 
 
 def _balanced(f: "LinearObjective", dual: Dual, tolerance: float) -> Dual | None:
+    """Dual variables near these with Σ cu = 0, if there is an intercept to require it."""
+    if f.null_intercept is None:
+        return dual
     for _ in range(_MOST_REBALANCINGS):
         excess, mobility = f.blocks.sum(Shard.imbalance, f.shards, dual)
         if np.abs(excess).max() <= tolerance:
@@ -72,10 +150,9 @@ def _balanced(f: "LinearObjective", dual: Dual, tolerance: float) -> Dual | None
     return None
 
 
-def _products_by_column(point: "LinearPoint", dual: Dual) -> float:
+def _products_by_column(f: "LinearObjective", w: Array, dual: Dual) -> float:
     """A bound on Σ c·|u|·|x|·|w| that does not set one column's size against another's weight."""
-    f = point.objective
-    weights = by_row(np.abs(point.w).reshape(f.shape))
+    weights = by_row(np.abs(w).reshape(f.shape))
     norms = np.sqrt(f.blocks.sum(_squared_norms, f.shards, dual))
     return float(f.column_norms[:-1] @ weights[:-1] @ norms)
 
@@ -101,6 +178,17 @@ def _move(
 
 def _squared_norms(shard: Shard, dual: Array) -> Array:
     return np.asarray(shard.costs @ np.square(by_row(dual)))
+
+
+def _squared_blur(shard: Shard, position: Position, curvature: Curvature) -> float:
+    """Σ c·(curvature·score)²: how far the slopes move when each score changes by its own size."""
+    moves = by_row(curvature.uncoupled() * position.scores)
+    live = shard.costs > 0
+    return float(np.sum(np.square(moves[live]) / shard.costs[live, None]))
+
+
+def _work(shard: Shard, position: Position) -> float:
+    return float(np.sum(shard.costs @ (position.slopes * position.scores)))
 
 
 def _rebalanced(shard: Shard, dual: Array, excess: Array, mobility: Array) -> Array:

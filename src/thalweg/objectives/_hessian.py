@@ -9,8 +9,8 @@ import numpy as np
 from thalweg._types import Array, Operator
 from thalweg.matrix._blocks import Kept, reads_rows
 from thalweg.matrix._cholesky import inverse
-from thalweg.matrix._matrix import BLAS_FLOP_COST, RowCurvature, by_row
-from thalweg.objectives._objective import MOST_FACTORED
+from thalweg.matrix._matrix import BLAS_FLOP_COST, Curvature, by_row
+from thalweg.objectives._objective import MOST_FACTORED, Trait
 from thalweg.objectives._shard import Shard
 
 if TYPE_CHECKING:
@@ -19,39 +19,66 @@ if TYPE_CHECKING:
 _ROWS_PER_COLUMN = 5  # A larger sample costs more than the products that it saves.
 _AFFORDABLE_PASSES = 20  # A sampled Hessian saves about this many products in a Newton step.
 _CALL_COST = 5e4  # What any pass costs in the interpreter.
+_GROUPED_ROW_COST = 20  # For each row and column, where the loss couples the rows.
 _FREE_ENTRIES = 2**18  # Matrices of 2 MB are allowed beside any X.
 # The full diagonal overstates how much frequent features matter in sparse data. A share of it
 # still evens out raw columns, whose scale dwarfs the penalty (Hsia, Chiang and Lin, 2018).
 _DIAGONAL_SHARE = 0.01
 
 
-def hessian(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Array:
+def hessian(f: "LinearObjective", curvature: Kept[Curvature]) -> Array:
     """The whole matrix."""
-    n_columns, n_scores = f.shape[0], f.n_scores
-    whole = np.zeros((n_columns, n_scores, n_columns, n_scores))
-    if f.loss.shift_invariant:
-        # Each row of D adds up to 0, so the blocks off the diagonal give those on it.
-        for k, m in itertools.combinations(range(n_scores), 2):
-            f.meter.count()
-            ties = f.blocks.sum(_gram, f.shards, curvature, k, m)
-            whole[:, k, :, m] = whole[:, m, :, k] = -ties
-            whole[:, k, :, k] += ties
-            whole[:, m, :, m] += ties
-    else:
-        f.meter.count()
-        whole[:, 0, :, 0] = f.blocks.sum(_gram, f.shards, curvature, 0, 0)
-    matrix = whole.reshape(f.size, f.size)
+    f.meter.count(_n_grams(f))
+    matrix = of_loss(f, f.shards, curvature)
     matrix.flat[:: f.size + 1] += ridge(f).ravel()
     return matrix
 
 
-def factoring_passes(f: "LinearObjective") -> float:
-    """The cost of forming and factoring the whole Hessian, as a number of products with it."""
-    if f.size > MOST_FACTORED or not _fits(f, f.size**2):
+def of_columns(f: "LinearObjective", curvature: Kept[Curvature], columns: Array) -> Array:
+    """XᵀDX for just these columns and the constant."""
+    f.meter.count(1 + (_n_grams(f) - 1) * len(columns) / f.shape[0])
+    everything = len(columns) == f.shape[0] - 1
+    shards = f.shards if everything else f.blocks.map(Shard.select, f.shards, columns)
+    return of_loss(f, shards, curvature)
+
+
+def of_loss(f: "LinearObjective", shards: Kept[Shard], curvature: Kept[Curvature]) -> Array:
+    """XᵀDX for these shards' columns."""
+    # Where each row of D adds up to 0, the blocks off the diagonal give those on it.
+    balanced, whole = f.loss.shift_invariant, None
+    pairs = itertools.combinations if balanced else itertools.combinations_with_replacement
+    for k, m in pairs(range(f.n_scores), 2):
+        block = f.blocks.sum(_gram, shards, curvature, k, m)
+        if whole is None:
+            whole = np.zeros((len(block), f.n_scores) * 2)
+        whole[:, k, :, m] = whole[:, m, :, k] = block
+        if balanced:
+            whole[:, k, :, k] -= block
+            whole[:, m, :, m] -= block
+    assert whole is not None
+    return whole.reshape(len(whole) * f.n_scores, -1)
+
+
+def diagonal(f: "LinearObjective", curvature: Kept[Curvature]) -> Array:
+    """Of XᵀDX. Where the loss couples rows, only D's own diagonal is used."""
+    f.meter.count()
+    return f.blocks.sum(_column_squares, f.shards, curvature).ravel()
+
+
+def factoring_passes(f: "LinearObjective", n_columns: int | None = None) -> float:
+    """The cost of forming and factoring the Hessian, as a number of products with it.
+
+    With `n_columns`, that of the Hessian in just so many.
+    """
+    n_columns, n_rows = n_columns or f.shape[0], f.profile.n_rows
+    size, gram_cost = n_columns * f.n_scores, f.profile.gram_cost
+    if size > MOST_FACTORED or not fits(f, size**2):
         return math.inf
-    n_grams = max(1, f.n_scores * (f.n_scores - 1) // 2)
-    cost = n_grams * (f.profile.gram_cost + _CALL_COST) + _cholesky_cost(f.size)
-    return cost / _product_cost(f)
+    if n_columns < f.shape[0]:
+        gram_cost = min(gram_cost, n_rows * n_columns * (n_columns * BLAS_FLOP_COST + 2))
+    if not f.loss.rowwise:
+        gram_cost += n_columns * (n_rows * _GROUPED_ROW_COST + f.profile.pass_cost / 2)
+    return (_n_grams(f) * (gram_cost + _CALL_COST) + _cholesky_cost(size)) / product_cost(f)
 
 
 def can_sample(f: "LinearObjective") -> bool:
@@ -59,13 +86,13 @@ def can_sample(f: "LinearObjective") -> bool:
     n_columns = f.shape[0]
     share = min(1.0, _ROWS_PER_COLUMN * n_columns / f.profile.n_rows)
     cost = f.n_scores * (share * f.profile.gram_cost + _cholesky_cost(n_columns))
-    return _fits(f, f.n_scores * n_columns**2) and cost < _AFFORDABLE_PASSES * _product_cost(f)
+    return fits(f, f.n_scores * n_columns**2) and cost < _AFFORDABLE_PASSES * product_cost(f)
 
 
-def preconditioner(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Operator:
+def preconditioner(f: "LinearObjective", curvature: Kept[Curvature]) -> Operator:
     """The inverse of a sampled Hessian where that is affordable, and otherwise of a diagonal."""
     solve = _sampled(f, curvature) if can_sample(f) else _diagonal(f, curvature)
-    if not f.loss.shift_invariant:
+    if not (f.loss.shift_invariant and Trait.FREE in f.traits):
         return solve
 
     # Treating classes apart misses that the loss is flat when all move together. The optimum
@@ -95,25 +122,23 @@ def _reciprocal(f: "LinearObjective", squares: Array, n_rows: float, share: floa
         # flat directions. So scale only columns that dwarf a typical eigenvalue of that span.
         typical = width * float(np.median(squares[:: 1 + f.size // 1000]))
         share = min(share, _DIAGONAL_SHARE / max(typical, 1.0))
-    diagonal = np.maximum(share * squares, ridge(f).ravel())
-    return 1 / np.where(diagonal > 0, diagonal, share)
+    entries = np.maximum(share * squares, ridge(f).ravel())
+    return 1 / np.where(entries > 0, entries, share)
 
 
-def _diagonal(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Operator:
-    f.meter.count()
-    squares = f.blocks.sum(_column_squares, f.shards, curvature).ravel()
-    reciprocal = _reciprocal(f, squares, f.profile.n_rows, _DIAGONAL_SHARE)
+def _diagonal(f: "LinearObjective", curvature: Kept[Curvature]) -> Operator:
+    reciprocal = _reciprocal(f, diagonal(f, curvature), f.profile.n_rows, _DIAGONAL_SHARE)
     return lambda v: reciprocal * v
 
 
-def _sampled(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Operator:
+def _sampled(f: "LinearObjective", curvature: Kept[Curvature]) -> Operator:
     size = _ROWS_PER_COLUMN * f.shape[0]
     rates = size / f.blocks.sum(_total_importance, f.shards, curvature)
     solves = []
-    for k, diagonal in enumerate(ridge(f).T):
+    for k, added in enumerate(ridge(f).T):
         f.meter.count(min(1.0, size / f.profile.n_rows))
         block = f.blocks.sum(_sampled_gram, f.shards, curvature, k, rates[k])
-        block.flat[:: len(block) + 1] += diagonal
+        block.flat[:: len(block) + 1] += added
         solves.append(inverse(block))
 
     def solve(v: Array) -> Array:
@@ -125,19 +150,23 @@ def _sampled(f: "LinearObjective", curvature: Kept[RowCurvature]) -> Operator:
 
 def ridge(f: "LinearObjective") -> Array:
     """The penalty's diagonal, with a column for each score."""
-    diagonal = np.zeros(f.size)
-    diagonal[f.penalised] = f.penalty.curvature
-    return diagonal.reshape(f.shape[0], -1)
+    entries = np.zeros(f.size)
+    entries[f.penalised] = f.penalty.ridge
+    return entries.reshape(f.shape[0], -1)
 
 
-def _fits(f: "LinearObjective", entries: int) -> bool:
+def fits(f: "LinearObjective", entries: int) -> bool:
     """Whether matrices of this size, with the copies made in forming them, stay well below X's."""
     return entries <= max(f.profile.pass_cost / 3, _FREE_ENTRIES)
 
 
-def _product_cost(f: "LinearObjective") -> float:
+def product_cost(f: "LinearObjective") -> float:
     """Further scores reuse the row that the first one loaded, and so cost a fraction of it."""
     return 2 * f.profile.pass_cost * (3 + f.n_scores) / 4 + 5 * f.size + _CALL_COST
+
+
+def _n_grams(f: "LinearObjective") -> int:
+    return math.comb(f.n_scores + (not f.loss.shift_invariant), 2)
 
 
 def _cholesky_cost(size: int) -> float:
@@ -148,23 +177,23 @@ def _cholesky_cost(size: int) -> float:
 
 
 @reads_rows
-def _gram(shard: Shard, curvature: RowCurvature, k: int, m: int) -> Array:
-    return shard.X.gram(np.abs(curvature.entries(k, m)))
+def _gram(shard: Shard, curvature: Curvature, k: int, m: int) -> Array:
+    return curvature.gram(shard.X, k, m)
 
 
 @reads_rows
-def _column_squares(shard: Shard, curvature: RowCurvature) -> Array:
+def _column_squares(shard: Shard, curvature: Curvature) -> Array:
     return shard.X.column_squares(curvature.uncoupled())
 
 
-def _total_importance(shard: Shard, curvature: RowCurvature) -> Array:
+def _total_importance(shard: Shard, curvature: Curvature) -> Array:
     return np.asarray(by_row(curvature.uncoupled()).sum(axis=0))
 
 
 @reads_rows
-def _sampled_gram(shard: Shard, curvature: RowCurvature, k: int, rate: float) -> Array:
+def _sampled_gram(shard: Shard, curvature: Curvature, k: int, rate: float) -> Array:
     """An unbiased estimate from rows taken at even steps of their cumulative curvature."""
-    weights = curvature.entries(k, k)
+    weights = curvature.own(k)
     chances = np.minimum(np.nan_to_num(rate * weights), 1.0)
     taken = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0) > 0
     boosted = np.divide(weights, chances, out=np.zeros_like(weights), where=taken)

@@ -10,11 +10,13 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
 from thalweg.losses._loss import Loss
-from thalweg.losses._piecewise import Piecewise, Squared
+from thalweg.losses._residuals import Squared
 from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks, add, reads_rows
-from thalweg.matrix._matrix import RowCurvature
+from thalweg.matrix._columns import Columns, columns_of
+from thalweg.matrix._matrix import Curvature, StoredMatrix
 from thalweg.matrix._threads import Threads
 from thalweg.objectives import _certificate, _hessian, _rounding
+from thalweg.objectives._box import Box, FacePoint
 from thalweg.objectives._objective import (
     MOST_FACTORED,
     Bound,
@@ -26,11 +28,13 @@ from thalweg.objectives._objective import (
     Trait,
     Trial,
 )
-from thalweg.objectives._shard import Position, Shard
-from thalweg.penalties._penalty import Penalty
+from thalweg.objectives._shard import Position, Shard, slopes_at
+from thalweg.penalties._penalty import NoPenalty, Penalty, Tailored
 
 Located = tuple[Kept[Position], float]
 """The blocks' scores and slopes, and the loss."""
+
+_MOST_FLAT = 2000  # Unpenalised weights. Each proof factors their Hessian a few times.
 
 
 class Profile(NamedTuple):
@@ -71,6 +75,11 @@ class LinearObjective(Objective):
     null_intercept: Array | None  # None if the model has no intercept.
     profile: Profile
     whole: Shard | None = None  # All rows together, for methods that visit single rows.
+    null_weights: Array | None = None  # Before the intercept, where they are not all 0.
+    baseline: float = 0.0
+    origin: "LinearObjective | None" = (
+        None  # One that differs only in its loss, and shares the rest.
+    )
     meter: Meter = field(default_factory=Meter)
 
     @classmethod
@@ -79,7 +88,8 @@ class LinearObjective(Objective):
     ) -> Self:
         """The objective on rows that this process holds.
 
-        Rows that may lack a class need to be given the null model's `constant` scores.
+        Rows that may lack a class need to be given the null model's `constant` scores. A penalty
+        with arrays has an entry for each of the `penalised` weights.
         """
         X, costs = whole.X, whole.costs
         if constant is None:
@@ -92,7 +102,7 @@ class LinearObjective(Objective):
             shape=(X.n_columns, *constant.shape),
             null_intercept=constant if X.constant else None,
             profile=Profile.of(whole),
-            whole=whole,
+            whole=whole if whole.loss.rowwise and isinstance(X, StoredMatrix) else None,
         )
 
     @property
@@ -109,17 +119,58 @@ class LinearObjective(Objective):
         return slice(None if self.null_intercept is None else -self.n_scores)
 
     @lazy
+    def tailored(self) -> Tailored:
+        """The penalty spelled out for all weights, the intercepts included."""
+        parts = [np.full(self.size, part) for part in NoPenalty().parts]
+        for whole, part in zip(parts, self.penalty.parts, strict=True):
+            whole[self.penalised] = part
+        return Tailored(*parts)
+
+    @lazy
+    def flat_columns(self) -> Array:
+        """The columns whose weights are not penalised, without the constant."""
+        if not isinstance(self.penalty, Tailored):
+            return np.arange(0 if self.penalty.lasso or self.penalty.ridge else self.shape[0] - 1)
+        return np.flatnonzero(self.tailored.flat[: -self.n_scores : self.n_scores])
+
+    @lazy
+    def flat_shards(self) -> Kept[Shard]:
+        self.meter.count()
+        return self.blocks.map(Shard.select, self.shards, self.flat_columns)
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether each weight acts on one score of each row, through a stored column."""
+        return self.whole is not None and (self.n_scores == 1 or self.loss.shift_invariant)
+
+    @lazy
+    def columns(self) -> Columns:
+        if self.origin is not None:
+            return self.origin.columns
+        assert self.whole is not None
+        self.meter.count()
+        return columns_of(self.whole.X, self.blocks.ranges, self.blocks.together)
+
+    def weights_of(self, columns: Array) -> Array:
+        """The places in the flat weights of these columns and the constant."""
+        rows = np.append(columns, self.shape[0] - 1)
+        return np.ravel(rows[:, None] * self.n_scores + np.arange(self.n_scores))
+
+    @lazy
     def traits(self) -> frozenset[Trait]:
+        penalty, n_flat = self.penalty, len(self.flat_columns)
+        free = not (np.any(penalty.lasso) or penalty.is_bounded)
         holds = {
             Trait.LINEAR: True,
             Trait.SMOOTH: self.loss.smooth,
             Trait.SMALL: self.size <= MOST_FACTORED,
-            Trait.PENALISED: self.penalty.curvature > 0,
+            Trait.PENALISED: n_flat < self.shape[0] - 1 and n_flat * self.n_scores <= _MOST_FLAT,
+            Trait.RIDGE: free and bool(np.all(penalty.ridge == 1)),
             Trait.ROWS: self.whole is not None,
-            Trait.PIECEWISE: isinstance(self.loss, Piecewise),
+            Trait.PIECEWISE: self.loss.piecewise,
             Trait.QUADRATIC: isinstance(self.loss, Squared),
             Trait.TERMS: self.whole is not None,
-            Trait.FREE: True,
+            Trait.FREE: free,
         }
         return frozenset(trait for trait in Trait if holds[trait])
 
@@ -130,14 +181,18 @@ class LinearObjective(Objective):
     @property
     def escape_level(self) -> float:
         # Once every row is classified rightly, scaling the weights up lowers every loss.
-        unpenalised = Trait.PENALISED not in self.traits
-        return unpenalised * self.loss.separation_level * self.profile.least_cost
+        lasso, ridge, *limits = self.penalty.parts
+        if np.any(lasso) or np.any(ridge) or any(np.any(np.isfinite(a) & (a != 0)) for a in limits):
+            return 0.0
+        return self.loss.separation_level * self.profile.least_cost
 
     @property
     def null(self) -> "LinearPoint":
         w = np.zeros(self.shape)
         w[-1] = self._null_scores
-        return LinearPoint(self, w.ravel(), lambda: self._null_located)
+        if self.null_weights is not None:
+            w[:-1] = self.null_weights
+        return self.at(w.ravel(), lambda: self._null_located)
 
     @property
     def _null_scores(self) -> Array:
@@ -145,10 +200,15 @@ class LinearObjective(Objective):
 
     @lazy
     def _null_located(self) -> Located:
+        if (w := self.null.w)[: -self.n_scores].any():
+            return self.at(w).located
         return self.blocks.run(Shard.locate_constant, self.shards, self._null_scores)
 
-    def at(self, w: Array) -> "LinearPoint":
-        return LinearPoint(self, w)
+    def at(self, w: Array, shortcut: Callable[[], Located] | None = None) -> "LinearPoint":
+        """A `shortcut` gives the scores there without reading X."""
+        if Trait.FREE in self.traits:
+            return LinearPoint(self, w, shortcut)
+        return _FacetedPoint(self, self.tailored.clip(w), shortcut)
 
     def pull_back(self, dual: Dual) -> Array:
         """Xᵀ(costs·dual), flat."""
@@ -158,6 +218,8 @@ class LinearObjective(Objective):
     @lazy
     def column_norms(self) -> Array:
         """√(Σ cost·x²) for each column."""
+        if self.origin is not None:
+            return self.origin.column_norms
         self.meter.count()
         return np.sqrt(self.blocks.sum(_column_squares, self.shards))
 
@@ -219,7 +281,7 @@ class LinearPoint(Point):
     @lazy
     def slopes(self) -> Dual:
         """The dual variables that this point suggests."""
-        return self.objective.blocks.map(_slopes, self.positions)
+        return self.objective.blocks.map(slopes_at, self.positions)
 
     @lazy
     def loss_gradient(self) -> Array:
@@ -232,14 +294,14 @@ class LinearPoint(Point):
         return gradient
 
     @lazy
-    def curvature(self) -> Kept[RowCurvature]:
+    def curvature(self) -> Kept[Curvature]:
         return self.objective.blocks.map(Shard.curvature, self.objective.shards, self.positions)
 
     def hvp(self, v: Array) -> Array:
         f = self.objective
         f.meter.count()
         product = f.blocks.sum(Shard.sandwich, f.shards, self.curvature, v.reshape(f.shape)).ravel()
-        product[f.penalised] += f.penalty.curvature * v[f.penalised]
+        product[f.penalised] += f.penalty.gradient(v[f.penalised])
         return product
 
     def hessian(self) -> Array:
@@ -259,7 +321,7 @@ class LinearPoint(Point):
             value, slope = add(penalty(step), loss)
 
             def point() -> LinearPoint:
-                return LinearPoint(f, self.w + step * direction, lambda: (moved, loss[0]))
+                return f.at(self.w + step * direction, lambda: (moved, loss[0]))
 
             return Trial(step, value, lambda: slope, point)
 
@@ -281,9 +343,7 @@ class LinearPoint(Point):
         return self.value
 
     def bound(self, dual: Dual | None = None) -> Bound:
-        if dual is None:
-            return _certificate.bound(self, self.slopes, self.loss_gradient)
-        return _certificate.bound(self, dual, self.objective.pull_back(dual))
+        return _certificate.bound(self, self.slopes if dual is None else dual)
 
     @lazy
     def doubt(self) -> float:
@@ -295,16 +355,39 @@ class LinearPoint(Point):
     def moved_to(self, other: LinearObjective) -> "LinearPoint":
         """The same weights under another loss on the same rows, without reading them."""
         positions = self.positions
-        return LinearPoint(
-            other, self.w, lambda: other.blocks.run(Shard.relocate, other.shards, positions)
-        )
+        return other.at(self.w, lambda: other.blocks.run(Shard.relocate, other.shards, positions))
 
     def refreshed(self) -> "LinearPoint":
         return self if self._shortcut is None else self.objective.at(self.w)
 
 
-def _slopes(position: Position) -> Array:
-    return position.slopes
+class _FacetedPoint(FacePoint, LinearPoint):
+    """A point of an objective with bounds or an l1 penalty."""
+
+    @lazy
+    def unbounded(self) -> LinearPoint:
+        return LinearPoint(self.objective, self.w, self._shortcut)
+
+    @property
+    def located(self) -> Located:
+        return self.unbounded.located
+
+    @property
+    def loss_gradient(self) -> Array:
+        return self.unbounded.loss_gradient
+
+    @property
+    def slopes(self) -> Dual:
+        return self.unbounded.slopes
+
+    @property
+    def curvature(self) -> Kept[Curvature]:
+        return self.unbounded.curvature
+
+    @lazy
+    def face(self) -> tuple[Box, Array]:
+        tilt, lower, upper = self.objective.tailored.sides(self.w, self.unbounded.gradient)
+        return Box(lower, upper), tilt
 
 
 def _blend(dual: Array, slopes: Array, share: float) -> Array:

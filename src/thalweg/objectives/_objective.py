@@ -26,12 +26,13 @@ class Trait(enum.Enum):
     LINEAR = "a linear model"
     SMOOTH = "a differentiable loss"
     SMALL = f"at most {MOST_FACTORED:,} weights"
-    PENALISED = "the l2 penalty"
-    ROWS = "all rows in memory"
+    PENALISED = "a penalty"
+    RIDGE = "the l2 penalty, without penalty weights or bounds"
+    ROWS = "rows that it can visit one at a time"
     PIECEWISE = "a piecewise linear or quadratic loss"
     QUADRATIC = "a quadratic objective"
     TERMS = "a sum of terms that it can sample"
-    FREE = "weights without bounds"
+    FREE = "weights without bounds or an l1 penalty"
 
 
 class Bound(NamedTuple):
@@ -109,11 +110,15 @@ class Point(ABC):
         scales = self.objective.scales
         return lambda v: scales * v
 
+    def moved(self, step: Array) -> "Point":
+        """The point after this step, or after as much of it as bounds and kinks allow."""
+        return self.objective.at(self.w + step)
+
     def along(self, direction: Array) -> Ray:
         """The objective on a line through this point."""
 
         def trial(step: float) -> Trial:
-            point = self.objective.at(self.w + step * direction)
+            point = self.moved(step * direction)
             return Trial(
                 step, point.value, lambda: float(point.gradient @ direction), lambda: point
             )
@@ -161,7 +166,7 @@ class Point(ABC):
 
     @property
     def unbounded(self) -> "Point":
-        """The same point with the derivatives that it would have without bounds."""
+        """The same point with the derivatives of just the smooth part, as if without bounds."""
         return self
 
     @property
@@ -199,6 +204,11 @@ class Objective(ABC):
     def escape_level(self) -> float:
         """A value which, if undercut, shows that no finite weights are optimal."""
         return -_ABYSS * (1 + abs(self.null.value))
+
+    @property
+    def baseline(self) -> float:
+        """A constant that belongs to the user's objective, but is left out of every `value`."""
+        return 0.0
 
     @property
     def resolution(self) -> float:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thalweg._types import EPSILON, Array
-from thalweg.losses._piecewise import Piecewise, Squared
 from thalweg.objectives._shard import Position, Shard
 
 if TYPE_CHECKING:
@@ -33,7 +32,12 @@ def precision(n_terms: int) -> float:
 def doubt(point: "LinearPoint") -> float:
     """How much the loss can rise when the scores move by their errors."""
     f, shift = point.objective, _intercept_error(point)
-    blur = _score_error(point) if isinstance(f.loss, Piecewise) else 0.0
+    blur = _score_error(point) if f.loss.piecewise else 0.0
+    if f.loss.piecewise and f.n_scores > 1:
+        error = 2 * math.sqrt(f.n_scores) * (blur + float(shift.max()))
+        return max(
+            f.blocks.sum(_worst_rivals, f.shards, point.positions, error) - point.located[1], 0
+        )
     if shift.any():
         shift = np.copysign(shift, f.blocks.sum(Shard.imbalance, f.shards, point.slopes)[0])
     elif blur == 0:
@@ -50,14 +54,14 @@ def cleared(point: "LinearPoint") -> "LinearPoint":
     small that a shortfall of one rounding error outweighs it.
     """
     f = point.objective
-    if not isinstance(f.loss, Piecewise) or isinstance(f.loss, Squared):
+    if not f.loss.margin or f.penalty.is_bounded:
         return point
-    largest_loss = point.located[1] / f.profile.least_cost
+    largest_loss = point.located[1] / f.profile.least_cost / f.loss.margin
     if not largest_loss < 1:
         return point
     shortfall = math.sqrt(largest_loss) if f.loss.smooth else largest_loss
-    errors = _score_error(point) + float(_intercept_error(point))
-    w = point.w * (1 + 4 * errors) / (1 - shortfall)
+    errors = (_score_error(point) + float(_intercept_error(point).max())) / f.loss.margin
+    w = point.w * (1 + 4 * f.n_scores * errors) / (1 - shortfall)
     if not f.penalty.value(w[f.penalised]) < point.ceiling:
         return point
     if (fresh := point.refreshed()) is not point:  # Drift in the scores would hide a shortfall.
@@ -66,12 +70,14 @@ def cleared(point: "LinearPoint") -> "LinearPoint":
 
 
 def _score_error(point: "LinearPoint") -> float:
-    f, w, profile = point.objective, point.w[:-1], point.objective.profile
+    f, profile = point.objective, point.objective.profile
+    sizes = np.abs(point.w) if f.n_scores == 1 else np.abs(point.w).reshape(f.shape).max(axis=1)
+    w = sizes[:-1]
     share, products = precision(len(w)), profile.longest_row * float(np.linalg.norm(w))
     if share * products > _HARMLESS:  # That set one column's size against another's weight.
-        by_column = float(f.column_norms[:-1] @ np.abs(w)) / math.sqrt(profile.least_cost)
+        by_column = float(f.column_norms[:-1] @ w) / math.sqrt(profile.least_cost)
         products = min(products, by_column)
-    return share * (products + abs(float(point.w[-1])))
+    return share * (products + float(sizes[-1]))
 
 
 def _intercept_error(point: "LinearPoint") -> Array:
@@ -88,3 +94,10 @@ def _worst_loss(shard: Shard, position: Position, shift: Array, blur: float) -> 
         other, _ = shard.loss.evaluate(position.scores + (shift + blur), shard.targets)
         worst = np.maximum(worst, other)
     return float(np.sum(shard.costs * worst))
+
+
+def _worst_rivals(shard: Shard, position: Position, error: float) -> float:
+    """A multiclass hinge is largest where the target's score is low beside all others."""
+    scores = position.scores.copy()
+    scores[np.arange(len(scores)), shard.targets] -= error
+    return shard.evaluate(scores)[1]

@@ -11,7 +11,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._loss import Loss
 from thalweg.matrix._blocks import reads_rows
-from thalweg.matrix._matrix import Matrix, RowCurvature, by_row
+from thalweg.matrix._matrix import Curvature, Matrix, StoredMatrix, by_row
 
 
 class Position(NamedTuple):
@@ -33,10 +33,25 @@ class Shard:
     def __getitem__(self, rows: slice) -> Self:
         return replace(self, X=self.X[rows], targets=self.targets[rows], costs=self.costs[rows])
 
+    @property
+    def stored(self) -> StoredMatrix:
+        """X, for a method that visits single rows."""
+        assert isinstance(self.X, StoredMatrix)
+        return self.X
+
     def take(self, rows: Array, factor: float) -> Self:
         """A copy of these rows, with their costs multiplied."""
         costs = factor * self.costs[rows]
-        return replace(self, X=self.X.take(rows), targets=self.targets[rows], costs=costs)
+        return replace(self, X=self.stored.take(rows), targets=self.targets[rows], costs=costs)
+
+    def under(self, loss: Loss) -> Self:
+        """The same rows with another loss."""
+        return replace(self, loss=loss)
+
+    @reads_rows
+    def select(self, columns: Array) -> Self:
+        """A copy with just these columns and the constant."""
+        return replace(self, X=self.X.select(columns))
 
     @reads_rows
     def scores(self, w: Array) -> Array:
@@ -73,19 +88,24 @@ class Shard:
         """Xᵀ(costs·dual), which is minus the weights that these dual variables imply."""
         return self.X.rmatvec((by_row(dual) * self.costs[:, None]).reshape(dual.shape))
 
-    def gain(self, dual: Array) -> float:
-        """-Σ costs·loss*(dual): the rows' part of the dual objective."""
+    def gain(self, dual: Array, share: float = 1.0) -> float:
+        """-Σ costs·loss*(share·dual): the rows' part of the dual objective."""
+        dual = dual if share == 1 else share * dual
         return -float(np.sum(self.costs * self.loss.conjugate(dual, self.targets)))
 
     def imbalance(self, dual: Array) -> tuple[Array, Array]:
         """See `Loss.imbalance`."""
         return self.loss.imbalance(dual, self.targets, self.costs)
 
-    def curvature(self, position: Position) -> RowCurvature:
+    def curvature(self, position: Position) -> Curvature:
         """D, such that the loss's Hessian is XᵀDX."""
         return self.loss.curvature(position.scores, self.targets, self.costs)
 
     @reads_rows
-    def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
+    def sandwich(self, curvature: Curvature, v: Array) -> Array:
         """XᵀDXv."""
-        return self.X.sandwich(curvature, v)
+        return curvature.sandwich(self.X, v)
+
+
+def slopes_at(position: Position) -> Array:
+    return position.slopes

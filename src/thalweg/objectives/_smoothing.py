@@ -1,44 +1,30 @@
-"""The inner problem of the augmented Lagrangian method: a piecewise loss with its corners rounded.
+"""The augmented Lagrangian's inner problem: a piecewise loss with its corners rounded."""
 
-Holding the dual variable near a multiplier u₀ turns max u·(z - t) - softness·u²/2 into
-
-    max u·(z - t) - softness·u²/2 - width·(u - u₀)²/2.
-
-Up to a constant that is a loss of the same family, softer by `width`, with its target moved by
-width·u₀. Only rows within about `width` of a corner have any curvature.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.losses._piecewise import Piecewise
-from thalweg.objectives._linear import LinearPoint
+from thalweg.losses._residuals import Residual
+from thalweg.matrix._matrix import by_row
+from thalweg.objectives._linear import LinearObjective, LinearPoint
 from thalweg.objectives._objective import Dual
 from thalweg.objectives._shard import Position, Shard
 
 
-@dataclass(frozen=True, eq=False)
-class _Smoothed(Piecewise):
-    """One block's loss. Its multipliers are folded into `centres`, the moved targets."""
-
-    base: Piecewise
-    centres: Array
-    softness: float
-
-    def residuals(self, scores: Array, targets: Array) -> Array:
-        return scores - self.centres
-
-    def project(self, dual: Array, targets: Array) -> Array:
-        return self.base.project(dual, targets)
-
-
 def smoothed(point: LinearPoint, multipliers: Dual, width: float) -> LinearPoint:
-    """The same weights, as a point of the smoothed objective."""
+    """The same weights, as a point of an objective whose shards have `Loss.smoothed`."""
     f = point.objective
     shards = f.blocks.map(_smoothed_shard, f.shards, multipliers, width)
-    return point.moved_to(replace(f, shards=shards, whole=None))
+    return point.moved_to(replace(f, shards=shards, origin=f))
+
+
+def natural_width(f: LinearObjective) -> float:
+    """A typical residual over a typical slope. A margin has its unit built in."""
+    if not isinstance(f.loss, Residual):
+        return 1.0
+    squares = f.blocks.sum(_squared_distance, f.shards, f.null.positions, 0.0)
+    return f.null.located[1] / squares if squares > 0 else 1.0
 
 
 def complementarity(point: LinearPoint, dual: Dual) -> float:
@@ -57,15 +43,12 @@ def movement(point: LinearPoint, multipliers: Dual) -> float:
 
 
 def _dual_value(shard: Shard, position: Position, dual: Array) -> float:
-    return float(shard.costs @ (dual * position.scores)) + shard.gain(dual)
+    return float(np.sum(shard.costs @ (dual * position.scores))) + shard.gain(dual)
 
 
-def _squared_distance(shard: Shard, position: Position, multipliers: Array) -> float:
-    return float(shard.costs @ np.square(position.slopes - multipliers))
+def _squared_distance(shard: Shard, position: Position, multipliers: Array | float) -> float:
+    return float(np.sum(shard.costs @ np.square(by_row(position.slopes - multipliers))))
 
 
 def _smoothed_shard(shard: Shard, multipliers: Array, width: float) -> Shard:
-    loss = shard.loss
-    assert isinstance(loss, Piecewise)
-    centres = shard.targets - width * multipliers
-    return replace(shard, loss=_Smoothed(loss, centres, loss.softness + width))
+    return shard.under(shard.loss.smoothed(shard.targets, multipliers, width))

@@ -1,39 +1,84 @@
-"""What a penalty offers, and the absence of one."""
+"""The one form that every penalty takes, bounds included."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from thalweg._types import Array
 
 
-class Penalty(ABC):
-    """R(w), a convex function of the penalised weights. It sees neither X nor the intercept."""
+class Penalty:
+    """R(w) = Σ lasso·|w| + ridge·w²/2, with lower ≤ w ≤ upper. It never sees X.
+
+    Each of the four is one number for all weights, or an array with a number for each.
+    """
 
     name: ClassVar[str]
-    curvature: ClassVar[float]
-    """The second derivative in each weight. Where it is positive, fits can be certified."""
+    lasso: Any = 0.0
+    ridge: Any = 0.0
+    lower: Any = -math.inf
+    upper: Any = math.inf
 
-    @abstractmethod
+    @property
+    def parts(self) -> tuple[Any, Any, Any, Any]:
+        return self.lasso, self.ridge, self.lower, self.upper
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+
     def value(self, w: Array) -> float:
-        """R(w)."""
+        """R(w), for w within the bounds."""
+        kinked = np.sum(self.lasso * np.abs(w)) if np.any(self.lasso) else 0.0
+        return float(kinked + self._bend(w, w) / 2)
 
-    @abstractmethod
     def gradient(self, w: Array) -> Array:
-        """∇R(w)."""
+        """Of the smooth part."""
+        return np.asarray(self.ridge * w)
+
+    def along(self, w: Array, direction: Array) -> Callable[[float], tuple[float, float]]:
+        """The value and slope at w + step·direction. Without kinks, a step costs nothing more."""
+        if np.any(self.lasso):
+
+            def kinked(step: float) -> tuple[float, float]:
+                moved = w + step * direction
+                slopes = self.lasso * np.sign(moved) + self.gradient(moved)
+                return self.value(moved), float(slopes @ direction)
+
+            return kinked
+        value, slope = self.value(w), self._bend(w, direction)
+        bend = self._bend(direction, direction)
+        return lambda step: (value + step * (slope + step * bend / 2), slope + step * bend)
+
+    def clip(self, w: Array) -> Array:
+        return np.asarray(np.clip(w, self.lower, self.upper))
 
     def prox(self, w: Array, steps: Array) -> Array:
         """The v that minimises R(v) + Σ (v - w)²/(2·steps)."""
-        return w / (1 + self.curvature * steps)
+        return self.clip(shrink(w, self.lasso * steps) / (1 + self.ridge * steps))
 
-    def along(self, w: Array, direction: Array) -> Callable[[float], tuple[float, float]]:
-        """The value and slope at w + step·direction, at no further cost for each step."""
-        value, slope = self.value(w), float(self.gradient(w) @ direction)
-        bend = self.curvature * float(direction @ direction)
-        return lambda step: (value + step * (slope + step * bend / 2), slope + step * bend)
+    def best_response(self, pull: Array) -> Array:
+        """The w that maximises pull·w - R(w), which may be infinite."""
+        excess = shrink(pull, self.lasso)
+        return self.clip(np.divide(excess, self.ridge, out=excess, where=excess != 0))
+
+    def sides(self, w: Array, gradient: Array) -> tuple[Array, Array, Array]:
+        """The piece of R that each weight is on or would move to: its tilt and its two ends.
+
+        Writing w = w⁺ - w⁻ turns |w| into the linear w⁺ + w⁻, under the bounds w⁺, w⁻ ≥ 0. Only
+        one of the two is ever above 0, so it is enough to say which, and to let w stand for it.
+        """
+        falling = np.where(w == 0, (gradient > 0) | (self.upper <= 0), w < 0)
+        kinked = np.not_equal(self.lasso, 0)
+        lower = np.where(kinked & ~falling, np.maximum(self.lower, 0), self.lower)
+        upper = np.where(kinked & falling, np.minimum(self.upper, 0), self.upper)
+        return np.where(falling, -self.lasso, self.lasso), lower, upper
+
+    def _bend(self, u: Array, v: Array) -> float:
+        return float(u @ (self.ridge * v) if np.ndim(self.ridge) else self.ridge * (u @ v))
 
 
 @dataclass(frozen=True)
@@ -41,10 +86,32 @@ class NoPenalty(Penalty):
     """What `penalty=None` stands for."""
 
     name = "none"
-    curvature = 0.0
 
-    def value(self, w: Array) -> float:
-        return 0.0
 
-    def gradient(self, w: Array) -> Array:
-        return np.zeros_like(w)
+@dataclass(frozen=True, eq=False)
+class Tailored(Penalty):
+    """A penalty that differs from weight to weight."""
+
+    lasso: Array
+    ridge: Array
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def joined(cls, penalties: Sequence[Penalty], n_scores: int = 1) -> "Tailored":
+        """These, one after the other, with each entry repeated for each score."""
+        sides = zip(*(penalty.parts for penalty in penalties), strict=True)
+        return cls(*(np.repeat(np.hstack(side), n_scores) for side in sides))
+
+    def __getitem__(self, chosen: Array) -> "Tailored":
+        return Tailored(*(part[chosen] for part in self.parts))
+
+    @property
+    def flat(self) -> Array:
+        """Which weights are not penalised at all."""
+        return np.asarray((self.lasso == 0) & (self.ridge == 0))
+
+
+def shrink(x: Array, amount: Any) -> Array:
+    """x, moved toward 0 by this much, but not past it."""
+    return np.asarray(x - np.clip(x, -amount, amount))

@@ -5,11 +5,13 @@ from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
 from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
-from thalweg.solvers._lbfgs import LBFGS
+from thalweg.solvers._lbfgs import LBFGS, OWLQN
 from thalweg.solvers._line_search import Armijo, Exact, Goldstein, LineSearch, StrongWolfe
 from thalweg.solvers._linear_cg import LinearCG
 from thalweg.solvers._newton import Newton, NewtonCG
 from thalweg.solvers._nonlinear_cg import FletcherReeves, PolakRibiere
+from thalweg.solvers._proximal import CoordinateDescent, ProxNewton
+from thalweg.solvers._qr import QR
 from thalweg.solvers._quasi_newton import BFGS, DFP, SR1
 from thalweg.solvers._report import Progress, Report
 from thalweg.solvers._sgd import SAGA, SGD, SVRG, Momentum, Nesterov
@@ -25,6 +27,8 @@ __all__ = [
     "DCA",
     "DFP",
     "LBFGS",
+    "OWLQN",
+    "QR",
     "SAGA",
     "SDCA",
     "SGD",
@@ -36,6 +40,7 @@ __all__ = [
     "Armijo",
     "AugmentedLagrangian",
     "Auto",
+    "CoordinateDescent",
     "Exact",
     "FletcherReeves",
     "Goldstein",
@@ -48,6 +53,7 @@ __all__ = [
     "NewtonCG",
     "PolakRibiere",
     "Progress",
+    "ProxNewton",
     "RMSprop",
     "Report",
     "Solver",

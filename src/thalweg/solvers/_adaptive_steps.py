@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thalweg._checks import check_between, check_positive
 from thalweg._types import Array
 from thalweg.matrix._compile import compiled_methods
-from thalweg.solvers._checks import check_between, check_positive
 from thalweg.solvers._sgd import sparse_memory
 from thalweg.solvers._stochastic import Stochastic
 from thalweg.solvers._terms import Terms

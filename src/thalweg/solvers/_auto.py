@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
-from thalweg.objectives._hessian import can_sample, factoring_passes
+from thalweg.objectives._hessian import can_sample, factoring_passes, product_cost
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._objective import Trait
 from thalweg.solvers._adaptive_newton import CG_PASSES, AdaptiveNewton
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._dual_ascent import DCA
 from thalweg.solvers._lbfgs import LBFGS
+from thalweg.solvers._qr import QR
 from thalweg.solvers._solver import Iterate, Solver
 
 # The passes that dual ascent may spend on one more digit. Each is about what the method that
@@ -21,6 +22,7 @@ _AGAINST_CHEAP_LAGRANGIAN = 40
 _AGAINST_COSTLY_LAGRANGIAN = 200
 _WHEN_WIDE = 100  # With more features than rows, a large C slows only the primal methods.
 _HOPELESS_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not worth a try.
+_SMALL_QR, _LARGE_QR, _QR_PASSES = 2e6, 1e9, 300  # The first two in the units of `Matrix`.
 _FAINT = 1e-12  # Below this share of f_null, the slopes are too near rounding to certify a fit.
 
 
@@ -39,6 +41,9 @@ class Auto(Solver):
             yield from LBFGS().signed(start)
             return
         f = cast(LinearObjective, start.point.objective)
+        if not QR.lacks(f) and _can_afford_qr(f):
+            yield from QR().signed(start)
+            return
         if start.method in (None, DCA.name) and (patience := _patience_with_dual_ascent(f)):
             record, record_at = math.inf, f.passes
             for start in DCA().signed(start):  # noqa: B020
@@ -58,6 +63,12 @@ class Auto(Solver):
             else:
                 return
         yield from AugmentedLagrangian().signed(start)
+
+
+def _can_afford_qr(f: LinearObjective) -> bool:
+    """A penalised fit is certified however it is found, so there QR must cost next to nothing."""
+    budget = _SMALL_QR if Trait.PENALISED in f.traits else _LARGE_QR + _QR_PASSES * product_cost(f)
+    return QR.cost(f) <= budget
 
 
 def _patience_with_dual_ascent(f: LinearObjective) -> int:

@@ -20,7 +20,7 @@ class Bracket(Gauge):
         self._traits, self._tol = objective.traits, tol
         self.certified = Trait.PENALISED in objective.traits
         self.point = objective.null
-        self._floor = objective.escape_level
+        self._floor, self.baseline = objective.escape_level, objective.baseline
         self._guess_error = 1.0  # The ratio of the last measured gap to its guess.
         self._null_value = self.point.value
         self._bound = Bound(0.0, 0.0)  # No objective here is ever negative.
@@ -37,12 +37,16 @@ class Bracket(Gauge):
 
     @property
     def relative_gap(self) -> float:
-        return min(self.gap / self.value, 1.0) if self.value > 0 else 0.0
+        return self.gap / max(self._size, self.gap) if self.value > 0 and self.gap > 0 else 0.0
+
+    @property
+    def _size(self) -> float:
+        return abs(self.value + self.baseline)
 
     @property
     def target(self) -> float:
         """The gap to reach. Without the second term, a tiny C would certify an empty model."""
-        return self._tol * min(self.value, self._null_value - self.value)
+        return self._tol * min(self._size, self._null_value - self.value)
 
     @property
     def expected_target(self) -> float:
@@ -102,8 +106,10 @@ class Bracket(Gauge):
         value, negligible = iterate.point.value, self.expected_target
         if value <= _ZERO * self._null_value:
             return Bound(_ZERO * self._null_value, 0.0)
-        if Trait.SMOOTH not in self._traits:
-            excess = value if iterate.slackness is None else iterate.slackness
+        if iterate.slackness is not None:
+            excess = iterate.slackness
+        elif Trait.SMOOTH not in self._traits:
+            excess = value
         elif last or decrease <= negligible:  # Only then is it worth a solve with the Hessian.
             excess = decrement(iterate.point, negligible)
         else:

@@ -3,17 +3,19 @@
 from collections.abc import Iterable
 from typing import Any
 
+from thalweg._checks import check_choice
 from thalweg.objectives._objective import Objective
 from thalweg.solvers._adaptive_steps import Adadelta, Adagrad, Adam, RMSprop
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
-from thalweg.solvers._checks import check_choice
 from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
-from thalweg.solvers._lbfgs import LBFGS
+from thalweg.solvers._lbfgs import LBFGS, OWLQN
 from thalweg.solvers._linear_cg import LinearCG
 from thalweg.solvers._newton import Newton, NewtonCG
 from thalweg.solvers._nonlinear_cg import FletcherReeves, PolakRibiere
+from thalweg.solvers._proximal import CoordinateDescent, ProxNewton
+from thalweg.solvers._qr import QR
 from thalweg.solvers._quasi_newton import BFGS, DFP, SR1
 from thalweg.solvers._sgd import SAGA, SGD, SVRG, Momentum, Nesterov
 from thalweg.solvers._solver import Solver
@@ -30,6 +32,7 @@ _KINDS: tuple[type[Solver], ...] = (
     *(SGD, Momentum, Nesterov, Adagrad, Adadelta, RMSprop, Adam),
     *(SVRG, SAGA, StochasticLBFGS),
     *(DCA, SDCA, AugmentedLagrangian, Subgradient),
+    *(CoordinateDescent, ProxNewton, OWLQN, QR),
 )
 SOLVERS = {kind.name: kind for kind in _KINDS}
 

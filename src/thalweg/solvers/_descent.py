@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from thalweg._checks import check_choice
 from thalweg.objectives._objective import Objective, Trait
-from thalweg.solvers._checks import check_choice
 from thalweg.solvers._line_search import SEARCHES, Armijo, LineSearch, StrongWolfe
 from thalweg.solvers._solver import Iterate, Solver
 
@@ -19,7 +19,7 @@ class Descent(Solver):
 
     needs = frozenset({Trait.SMOOTH})
     _searches: ClassVar[tuple[LineSearch, LineSearch]] = CAREFUL, QUICK
-    """For a linear model, where a trial costs far less than a gradient, and for anything else."""
+    """For straight lines through a linear model, where a trial is cheap, and for anything else."""
 
     search: LineSearch | str | None = None
 
@@ -29,7 +29,7 @@ class Descent(Solver):
 
     def _search_for(self, objective: Objective) -> LineSearch:
         if self.search is None:
-            return self._searches[Trait.LINEAR not in objective.traits]
+            return self._searches[not {Trait.LINEAR, Trait.FREE} <= objective.traits]
         return SEARCHES[self.search]() if isinstance(self.search, str) else self.search
 
 

@@ -92,7 +92,7 @@ class _Run:
             reason = "validation" if reason in ("tolerance", "rounding") else reason
         gap, last = self.gauge.relative_gap, self.trace[-1]
         return Report(
-            objective=self.gauge.value,
+            objective=self.gauge.value + self.gauge.baseline,
             gap=gap,
             certified=self.gauge.certified,
             converged=reason in ("tolerance", "rounding") and gap <= self.control.tol,
@@ -156,7 +156,7 @@ class _Run:
             iteration=self.n_iter,
             seconds=self._seconds,
             passes=self.objective.passes - self.idle_passes,
-            objective=self.gauge.value,
+            objective=self.gauge.value + self.gauge.baseline,
             gap=self.gauge.relative_gap,
             solver=self.latest.method or self.solver.name,
             score=self.score,

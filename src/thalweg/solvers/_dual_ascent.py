@@ -64,7 +64,7 @@ class DCA(Solver):
     """
 
     name = "dca"
-    needs = frozenset({Trait.PENALISED, Trait.ROWS})
+    needs = frozenset({Trait.RIDGE, Trait.ROWS})
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
         ascent = _Ascent(start, shared=True)
@@ -107,7 +107,7 @@ class _Ascent:
         assert isinstance(start.point, LinearPoint)
         self.objective = f = start.point.objective
         assert f.whole is not None
-        X, costs = f.whole.X, f.whole.costs
+        X, costs = f.whole.stored, f.whole.costs
         self.rows, self.previous_gap = f.live_rows, math.inf
         row_cost = X.pass_cost * f.n_scores / X.n_rows
         self.rows_per_call = math.ceil(CALL_COST / row_cost)

@@ -13,6 +13,7 @@ class Gauge(ABC):
     point: Point
     dual: Dual | None = None
     certified = False
+    baseline = 0.0  # See `Objective.baseline`.
 
     @property
     def value(self) -> float:

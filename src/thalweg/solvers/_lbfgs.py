@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from thalweg._checks import check_positive
 from thalweg._types import Array, Operator
 from thalweg.objectives._objective import Point
-from thalweg.solvers._checks import check_positive
-from thalweg.solvers._descent import Descent
+from thalweg.solvers._descent import CAREFUL, Descent
+from thalweg.solvers._line_search import Armijo
 from thalweg.solvers._solver import Iterate
 
 
@@ -82,3 +83,17 @@ class LBFGS(Descent):
             if known.age > 2 and known.age.bit_count() == 1:  # The curvature settles with time.
                 known = replace(known, precondition=point.unbounded.preconditioner())
             yield Iterate(point, state=known)
+
+
+@dataclass(frozen=True)
+class OWLQN(LBFGS):
+    """L-BFGS within one orthant at a time, for the l1 penalty (Andrew and Gao, 2007).
+
+    It backtracks from the whole step, and sets a weight that would change sign to 0. It needs only
+    gradients, and never a column. The original also drops each part of the direction that
+    disagrees in sign with steepest descent. That spoils the curvature among correlated columns, so
+    here it is done only for the weights that are at 0.
+    """
+
+    name = "owlqn"
+    _searches = CAREFUL, Armijo()

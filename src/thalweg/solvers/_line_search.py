@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from thalweg._checks import check_between
 from thalweg._types import EPSILON, Array
 from thalweg.objectives._objective import Point, Ray, Trial
-from thalweg.solvers._checks import check_between
 
 NOISE = 64 * EPSILON  # Relative changes of value below this say nothing.
 _BLUR = 1e-10  # A function that cancels inside, as small residuals do, can be this far off.

@@ -24,7 +24,7 @@ from thalweg._types import Array
 from thalweg.matrix._matrix import RowCurvature, by_row
 from thalweg.objectives._hessian import first_order_scales, ridge
 from thalweg.objectives._linear import LinearObjective, LinearPoint
-from thalweg.objectives._objective import Dual, Point
+from thalweg.objectives._objective import Dual, Point, Trait
 from thalweg.solvers import _stochastic_kernels as kernels
 from thalweg.solvers._shuffle import CALL_COST
 from thalweg.solvers._terms import Position, Recall, Rule, Terms, default_batch, largest_eigenvalue
@@ -60,6 +60,10 @@ class LinearTerms(Terms):
     ) -> None:
         assert f.whole is not None
         self.objective, self.whole, self.recall = f, f.whole, recall
+        uniform = Trait.FREE in f.traits and np.ndim(f.penalty.ridge) == 0
+        self.penalty = (
+            kernels.Uniform(f.penalty.ridge) if uniform else kernels.ByWeight(*f.tailored.parts)
+        )
         self.census, self.copies, scales, largest = _survey(f, past, n_rows)
         census, stretch = self.census, (n_rows or self.census.n_rows) / self.census.n_rows
         self.rows = np.repeat(np.arange(len(self.copies)), self.copies)
@@ -96,8 +100,9 @@ class LinearTerms(Terms):
     def position(self, point: Point, recall: Recall) -> Position:
         assert isinstance(point, LinearPoint)
         f, w = self.objective, point.w.copy()
-        if f.penalty.curvature > 0:  # No step would ever reach the weight of an empty column.
-            by_row(w.reshape(f.shape))[self.census.counts == 0] = 0
+        empty = self.census.counts == 0  # No step would ever reach these, to apply the penalty.
+        empty[f.flat_columns] = False
+        by_row(w.reshape(f.shape))[empty] = 0
         if recall == "nothing":
             return Position(w, np.zeros((self.count, f.n_scores)), None)
         table = by_row(f.blocks.gather(point.slopes))[self.rows]
@@ -114,7 +119,7 @@ class LinearTerms(Terms):
             self._walk(rule, rate, position, order)
 
     def _walk(self, rule: Rule, rate: float, position: Position, order: Array) -> None:
-        f, X = self.objective, self.whole.X
+        f, X = self.objective, self.whole.stored
         walker = kernels.Walker(
             X.compiled,
             f.loss.compiled,
@@ -126,7 +131,7 @@ class LinearTerms(Terms):
             position.w,
             position.table,
             np.empty(f.n_scores),
-            f.penalty.curvature,
+            self.penalty,
             self.gain,
             rate,
             self.recall != "snapshot",
@@ -169,7 +174,7 @@ def _survey(
     scales = first_order_scales(f, total / seen * squares, total)[:: f.n_scores].copy()
     limit = _HEAVY * float(scales @ squares) / seen or 1.0
     copies, counts = np.zeros(f.profile.n_rows, np.intp), past.counts.copy()
-    largest = kernels.survey(f.whole.X.compiled, f.whole.costs, scales, limit, copies, counts)
+    largest = kernels.survey(f.whole.stored.compiled, f.whole.costs, scales, limit, copies, counts)
     f.meter.count()
     cost = past.cost + float(f.whole.costs.sum())
     return Census(seen, int(counts[-1]), cost, squares, counts), copies, scales, largest

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import HessianUpdateStrategy, OptimizeResult, OptimizeWarning
 
+from thalweg._checks import as_seed, check_choice, check_positive
 from thalweg._types import Array
 from thalweg.objectives._box import Box, within
 from thalweg.objectives._constraints import as_box, as_constraints
@@ -20,7 +21,6 @@ from thalweg.solvers._advice import explain, warn
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
 from thalweg.solvers._catalogue import as_solver, check_applies
-from thalweg.solvers._checks import as_seed, check_choice, check_positive
 from thalweg.solvers._driver import Control, solve
 from thalweg.solvers._multipliers import Multipliers
 from thalweg.solvers._report import Progress, Report

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from thalweg._checks import check_between
 from thalweg._types import Array
 from thalweg.matrix._compile import compiled_methods
-from thalweg.objectives._objective import Trait
-from thalweg.solvers._checks import check_between
+from thalweg.objectives._objective import Objective, Trait
 from thalweg.solvers._stochastic import Stochastic
 from thalweg.solvers._terms import Terms
 
@@ -47,6 +47,12 @@ class SGD(Stochastic):
 
     def _rule(self, moments: Array, chances: Array) -> _PlainRule:
         return _PlainRule()
+
+    @classmethod
+    def lacks(cls, objective: Objective) -> list[Trait]:
+        """On a linear model's rows a plain step is proximal, and so copes with kinks and bounds."""
+        proximal = Trait.ROWS in objective.traits
+        return [t for t in super().lacks(objective) if not (proximal and t is Trait.FREE)]
 
 
 @dataclass(frozen=True, kw_only=True)

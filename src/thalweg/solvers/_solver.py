@@ -24,7 +24,7 @@ class Iterate:
     method: str | None = None
     """Who made this iterate, when a solver delegates."""
     slackness: float | None = None
-    """A sound estimate of f - f*, for a loss with kinks and no penalty."""
+    """A sound estimate of f - f*, where there is no penalty to prove a bound by."""
 
 
 class Solver(ABC):

@@ -9,11 +9,11 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from thalweg._checks import check_choice, check_positive
 from thalweg._types import Array
 from thalweg.matrix._matrix import slices
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._objective import Point, Trait
-from thalweg.solvers._checks import check_choice, check_positive
 from thalweg.solvers._line_search import NOISE
 from thalweg.solvers._linear_terms import Census, LinearTerms
 from thalweg.solvers._shuffle import shuffle

@@ -20,6 +20,36 @@ _ONE, _TWO = np.uint64(1), np.uint64(2)
 
 
 @compiled_methods
+class Uniform(NamedTuple):
+    """The l2 penalty or none, which needs no memory traffic of its own."""
+
+    ridge: float
+
+    def pull(self, at: Any, w: float) -> float:
+        return self.ridge * w
+
+    def proximal(self, at: Any, w: float, step: float) -> float:
+        return w
+
+
+@compiled_methods
+class ByWeight(NamedTuple):
+    """Any other penalty. Its kinks and bounds are applied by their proximal map."""
+
+    lasso: Array
+    ridge: Array
+    lower: Array
+    upper: Array
+
+    def pull(self, at: Any, w: float) -> float:
+        return float(self.ridge[at] * w)
+
+    def proximal(self, at: Any, w: float, step: float) -> float:
+        w -= min(max(w, -step * self.lasso[at]), step * self.lasso[at])
+        return float(min(max(w, self.lower[at]), self.upper[at]))
+
+
+@compiled_methods
 class Walker(NamedTuple):
     """Everything that a step reads or changes."""
 
@@ -33,7 +63,7 @@ class Walker(NamedTuple):
     flat: Array  # A view of w.
     table: Array  # Each term's slopes when it was last met.
     factors: Array
-    ridge: float
+    penalty: Uniform | ByWeight
     gain: float
     rate: float
     learning: bool  # Whether the table follows the steps, or stays at a snapshot.
@@ -57,17 +87,19 @@ class Walker(NamedTuple):
                 self.table[term, k] = slope
 
     def move(
-        self, total: Array | None, j: Any, k: int, news: float, hits: float, ridge: float
+        self, total: Array | None, j: Any, k: int, news: float, hits: float, penalised: bool
     ) -> None:
         """Step in one weight, which `hits` terms of the batch involve."""
         at = np.uint64(j) if self.w.ndim == 1 else np.uint64(np.int64(j) * len(self.factors) + k)
         unit, share = self.columns[_TWO * np.uint64(j)], self.columns[_TWO * np.uint64(j) + _ONE]
-        shared = ridge * self.flat[at]
+        shared = self.penalty.pull(at, self.flat[at]) if penalised else 0.0
         if total is not None:
             shared += total[at]
             total[at] += self.learning * news
         g = self.gain * unit * (news + hits * share * shared)
-        self.flat[at] -= self.rate * unit * self.rule.direction(g, at)
+        moved = self.flat[at] - self.rate * unit * self.rule.direction(g, at)
+        step = self.rate * self.gain * unit * unit * hits * share
+        self.flat[at] = self.penalty.proximal(at, moved, step)
 
 
 class Batch(NamedTuple):
@@ -95,12 +127,12 @@ def single_steps(walker: Walker, total: Array | None, terms: Array, order: Array
         for place in rows.entries(i):
             j, value = rows.entry(i, place)
             if walker.w.ndim == 1:
-                walker.move(total, j, 0, first * value, 1.0, walker.ridge)
+                walker.move(total, j, 0, first * value, 1.0, True)
             else:
                 for k in range(len(factors)):
-                    walker.move(total, j, k, factors[k] * value, 1.0, walker.ridge)
+                    walker.move(total, j, k, factors[k] * value, 1.0, True)
         for k in range(len(factors)):
-            walker.move(total, intercept, k, factors[k] * rows.constant, 1.0, 0.0)
+            walker.move(total, intercept, k, factors[k] * rows.constant, 1.0, False)
 
 
 @kernel
@@ -118,9 +150,8 @@ def batch_steps(
         batch.met[n_met], batch.hits[intercept] = intercept, stop - start
         for place in range(n_met + 1):
             j = batch.met[place]
-            ridge = walker.ridge if place < n_met else 0.0
             for k in range(n_scores):
-                walker.move(total, j, k, batch.flat[j, k], batch.hits[j], ridge)
+                walker.move(total, j, k, batch.flat[j, k], batch.hits[j], place < n_met)
                 batch.flat[j, k] = 0
             batch.hits[j] = 0
 

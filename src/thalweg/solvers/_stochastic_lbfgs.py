@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thalweg._checks import check_positive
 from thalweg._types import Array
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._objective import Objective, Point, Trait
-from thalweg.solvers._checks import check_positive
 from thalweg.solvers._descent import QUICK
 from thalweg.solvers._lbfgs import Memory
 from thalweg.solvers._solver import Iterate, Solver

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thalweg._checks import check_between, check_positive
 from thalweg.objectives._objective import Trait
-from thalweg.solvers._checks import check_between, check_positive
 from thalweg.solvers._descent import Descent
 from thalweg.solvers._newton import newton_step
 from thalweg.solvers._solver import Iterate

@@ -39,7 +39,7 @@ class TrustRegion(Solver):
             radius = radius or math.sqrt(abs(point.gradient @ precondition(point.gradient)))
             for _ in range(_MOST_REJECTIONS):
                 step = newton_step(point, point.hvp, precondition, radius)
-                trial = point.objective.at(point.w + step.x)
+                trial = point.moved(step.x)
                 if np.array_equal(trial.w, point.w):
                     return
                 agreement = _agreement(point, trial, step)

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
 
+from thalweg import _tables
+from thalweg._checks import as_seed, check_between, check_positive
 from thalweg._types import Array
-from thalweg.estimators._held_out import as_scorer, choose_rows
-from thalweg.estimators._linear_classifier import LinearClassifier
-from thalweg.estimators._targets import encode
+from thalweg.estimators._linear_ranker import LinearRanker
+from thalweg.estimators._rows import Rows
+from thalweg.estimators._supervised import Supervised
 from thalweg.solvers import Report, Solver
 from thalweg.solvers._catalogue import SOLVERS, NotApplicableError, named
-from thalweg.solvers._checks import as_seed, check_between, check_positive
-from thalweg.workflows import _plots, _tables
+from thalweg.workflows import _plots
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,6 +104,8 @@ def compare(
     sample_weight: Any = None,
     X_test: Any = None,
     y_test: Any = None,
+    qid: Any = None,
+    qid_test: Any = None,
     test_fraction: float = 0.2,
     accuracies: Sequence[float] = (1e-2, 1e-4, 1e-6),
     max_time: float | None = None,
@@ -116,15 +118,20 @@ def compare(
     Args:
         solvers: Names or objects. By default, all that apply.
         X_test, y_test: The rows to score on, by the estimator's `scoring`.
-        test_fraction: Without those, the share of each class to hold out. With 0, all rows are
-            trained on and scored on.
+        qid, qid_test: A ranker's query ids.
+        test_fraction: Without a test set, the share to hold out, as early stopping would choose it.
+            With 0, all rows are trained on and scored on.
         accuracies: The values of (f - f*)/f* to time.
         max_time: Seconds for each solver. By default it is the estimator's `max_time`, or ten
             times what `auto` takes to solve the problem exactly, and at least one.
         verbose: Whether to print the table.
     """
-    if not isinstance(estimator, LinearClassifier):
-        raise TypeError(f"compare races a thalweg estimator, not a {type(estimator).__name__}.")
+    if not isinstance(estimator, Supervised):
+        kind = type(estimator).__name__
+        raise TypeError(f"compare races a thalweg estimator that has targets, not a {kind}.")
+    ranks = isinstance(estimator, LinearRanker)
+    if not ranks and not (qid is None and qid_test is None):
+        raise ValueError("qid is only for a LinearRanker.")
     check_between("test_fraction", test_fraction, 0, 1)
     check_positive("max_time", max_time, optional=True)
     if len(accuracies) == 0:
@@ -136,15 +143,19 @@ def compare(
     )
     if (X_test is None) != (y_test is None):
         raise ValueError("A test set needs both X_test and y_test.")
-    train, test = (X, y, sample_weight), (X_test, y_test, None)
+    if "probability" in base.get_params():
+        base.set_params(probability=False)
+    train, test = Rows(X, y, sample_weight, qid), Rows(X_test, y_test, None, qid_test)
     if X_test is None:
-        train, test = _split(train, test_fraction, as_seed(base.random_state))
-    watch = dict(zip(("X_val", "y_val", "sample_weight_val"), test, strict=True))
+        train, test = _split(clone(base), train, test_fraction)
+    queries = {"qid": train.extra} if ranks else {}
+    watch = {"X_val": test.X, "y_val": test.y}
+    watch |= {"qid_val": test.extra} if ranks else {"sample_weight_val": test.weights}
 
     def fit(solver: str | Solver, watched: bool = True, **settings: Any) -> Any:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = clone(base).set_params(solver=solver, **settings)
-            return model.fit(*train, **watch if watched else {})
+            return model.fit(*train[:3], **queries, **watch if watched else {})
 
     entrants = {}
     for name, solver in named(SOLVERS if solvers is None else solvers).items():
@@ -160,11 +171,8 @@ def compare(
     models = {name: fit(solver, tol=tol, max_time=limit) for name, solver in entrants.items()}
 
     optimum = min(reference.objective, *(model.report_.objective for model in models.values()))
-    weights: dict[str, Any] = {} if test[2] is None else {"sample_weight": test[2]}
     runs = {
-        name: _run(
-            model.report_, optimum, accuracies, as_scorer(base.scoring)(model, *test[:2], **weights)
-        )
+        name: _run(model.report_, optimum, accuracies, model._score_on(test))
         for name, model in models.items()
     }
     comparison = Comparison(optimum, dict(sorted(runs.items(), key=lambda item: _rank(item[1]))))
@@ -173,17 +181,12 @@ def compare(
     return comparison
 
 
-def _split(rows: tuple[Any, Any, Any], fraction: float, seed: int) -> list[tuple[Any, Any, Any]]:
+def _split(model: Supervised, rows: Rows, fraction: float) -> tuple[Rows, Rows]:
     if fraction == 0:
-        return [rows, rows]
-    check_consistent_length(*rows)
-    held = choose_rows(encode(column_or_1d(rows[1]), rows[2], None), fraction, seed)
-    kept = np.setdiff1d(np.arange(len(rows[1])), held)
-
-    def take(chosen: Array) -> Any:
-        return tuple(None if part is None else _safe_indexing(part, chosen) for part in rows)
-
-    return [take(kept), take(held)]
+        return rows, rows
+    checked = model._checked(rows, training=True, reset=True)
+    held = model._held_out(checked, fraction, as_seed(model.random_state))
+    return rows.take(np.setdiff1d(np.arange(len(checked.weights)), held)), rows.take(held)
 
 
 def _run(report: Report, optimum: float, accuracies: Sequence[float], score: float) -> Run:

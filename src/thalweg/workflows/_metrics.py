@@ -5,23 +5,106 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
+import thalweg.metrics as ours
 from thalweg._types import Array
+from thalweg.estimators._classifier import Labelled
+from thalweg.estimators._labels import as_indicator, class_numbers
+from thalweg.estimators._linear_ranker import METRICS, LinearRanker
+from thalweg.estimators._linear_regressor import LinearRegressor, check_targets
+from thalweg.estimators._ordinal_classifier import OrdinalClassifier
+from thalweg.estimators._taxonomy_classifier import TaxonomyClassifier
+
+Metrics = dict[str, float]
+
+_TOP = 10
 
 
-def classification_metrics(model: Any, X: Any, y: Array) -> dict[str, float]:
-    """The metrics that apply. A label that the model does not know counts as an error."""
-    numbers = {label: k for k, label in enumerate(model.classes_.tolist())}
-    truth = np.array([numbers.get(label, -1) for label in y.tolist()])
-    predicted = np.searchsorted(model.classes_, model.predict(X))
+def metrics_of(model: Any, X: Any, y: Any, qid: Array | None) -> Metrics:
+    """Those that suit the model. One that these rows leave undefined is left out."""
+    if getattr(model, "multilabel_", None):
+        results = _multilabel(model, X, y)
+    elif isinstance(model, Labelled):
+        results = _labels(model, X, y)
+    elif isinstance(model, LinearRegressor):
+        results = _regression(model, X, y)
+    elif isinstance(model, LinearRanker):
+        results = _ranking(model.predict(X), y, qid)
+    else:
+        results = _one_class(model, X, y)
+    defined = {name: float(value) for name, value in results.items() if np.isfinite(value)}
+    return {"n_rows": X.shape[0], **defined}
+
+
+def _labels(model: Labelled, X: Any, y: Array) -> Metrics:
+    """A label that the model does not know counts as an error."""
+    truth, predicted = class_numbers(model.classes_, y), model._codes(X)
     results = {
-        "n_rows": len(y),
-        "accuracy": float(np.mean(truth == predicted)),
-        "macro_f1": float(metrics.f1_score(truth, predicted, average="macro")),
+        "accuracy": np.mean(truth == predicted),
+        "macro_f1": metrics.f1_score(truth, predicted, average="macro"),
     }
+    if isinstance(model, TaxonomyClassifier):
+        pair = y.tolist(), model.classes_[predicted].tolist()
+        results["mean_tree_distance"] = ours.mean_tree_distance(*pair, model.parents or {})
+    if isinstance(model, OrdinalClassifier):
+        results["mean_level_error"] = np.mean(np.abs(_levels(model, y, truth) - predicted))
     if truth.min() < 0:
         return results
     if hasattr(model, "predict_log_proba"):
-        results["log_loss"] = float(-model.predict_log_proba(X)[np.arange(len(y)), truth].mean())
-    if len(numbers) == 2 and np.ptp(truth) > 0:
-        results["roc_auc"] = float(metrics.roc_auc_score(truth, model.decision_function(X)))
+        results["log_loss"] = -model.predict_log_proba(X)[np.arange(len(y)), truth].mean()
+    if len(model.classes_) == 2 and np.ptp(truth) > 0:
+        results["roc_auc"] = metrics.roc_auc_score(truth, model.decision_function(X))
+    return results
+
+
+def _levels(model: OrdinalClassifier, y: Array, truth: Array) -> Array:
+    """A number that training never saw lies half a level from its neighbours."""
+    if truth.min() >= 0:
+        return truth
+    if model.order is not None:
+        return np.full(len(y), np.nan)
+    return np.where(truth >= 0, truth, np.searchsorted(model.classes_, y) - 0.5)
+
+
+def _multilabel(model: Any, X: Any, y: Any) -> Metrics:
+    """A label that the model does not know counts as missed."""
+    truth, predicted = as_indicator(y, model.classes_)[1].toarray(), model.decision_function(X) > 0
+    unknown = np.array([len(set(labels)) for labels in y]) - truth.sum(axis=1)
+    hits, sizes = (truth & predicted).sum(axis=0), truth.sum(axis=0) + predicted.sum(axis=0)
+    return {
+        "accuracy": np.mean((truth == predicted).all(axis=1) & (unknown == 0)),
+        "micro_f1": 2 * hits.sum() / max(sizes.sum() + unknown.sum(), 1),
+        "macro_f1": np.mean(2 * hits / np.maximum(sizes, 1)),
+    }
+
+
+def _regression(model: LinearRegressor, X: Any, y: Array) -> Metrics:
+    predicted = model.predict(X)
+    if y.size != predicted.size:
+        raise ValueError(
+            f"The model has {np.size(model.intercept_)} targets a row, but the data has not."
+        )
+    errors = predicted - y.reshape(predicted.shape)
+    results = {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.mean(np.abs(errors))}
+    if len(y) > 1 and np.isfinite(predicted).all():
+        results["r2"] = metrics.r2_score(y, predicted)
+    if model.loss != "custom":
+        check_targets(loss := model._loss(), y)
+        with np.errstate(all="ignore"):
+            results["mean_loss"] = np.mean(loss.evaluate(model._scores(X).ravel(), y.ravel())[0])
+    return results
+
+
+def _ranking(scores: Array, y: Array, qid: Array | None) -> Metrics:
+    results = {name: metric(y, scores, qid) for name, metric in METRICS.items()}
+    return {f"ndcg_at_{_TOP}": ours.ndcg(y, scores, qid, k=_TOP), **results}
+
+
+def _one_class(model: Any, X: Any, y: Array | None) -> Metrics:
+    """Labels count only if they are 1 for an ordinary row and -1 for an outlier."""
+    predicted = model.predict(X)
+    results = {"outlier_share": np.mean(predicted < 0)}
+    if y is not None and np.isin(y, (-1, 1)).all():
+        results["accuracy"] = np.mean(predicted == y)
+        if np.ptp(y) > 0:
+            results["roc_auc"] = metrics.roc_auc_score(y, model.decision_function(X))
     return results

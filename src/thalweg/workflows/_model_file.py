@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from scipy.optimize import Bounds
 from sklearn.utils.validation import check_is_fitted
 
 import thalweg
 from thalweg._types import Array
-from thalweg.estimators._linear_classifier import LinearClassifier
 from thalweg.estimators._settings import CATALOGUES
 from thalweg.losses import Custom
 from thalweg.solvers import Progress, Report
@@ -22,9 +22,15 @@ from thalweg.workflows._atomic import replacing
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "thalweg"
-_ESTIMATORS = {kind.__name__: kind for kind in (LinearClassifier,)}
+_ESTIMATORS = {
+    kind.__name__: kind
+    for kind in (
+        *(thalweg.LinearClassifier, thalweg.LinearRegressor, thalweg.OrdinalClassifier),
+        *(thalweg.LinearRanker, thalweg.TaxonomyClassifier, thalweg.LinearOneClassSVM),
+    )
+}
 _CODE = ("callback", "scoring")
-_LABEL_ATTRIBUTES = ("classes_", "feature_names_in_")
+_LABEL_ATTRIBUTES = ("classes_", "feature_names_in_", "nodes_")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -110,12 +116,27 @@ def _pack_setting(name: str, value: Any) -> Any:
             "keys": [_pack_labels(np.array([key])) for key in value],
             "values": [*value.values()],
         }
+    if isinstance(value, Bounds):
+        return {"bounds": _pack_setting("", [value.lb, value.ub])}
+    if isinstance(value, list | tuple | range):
+        items = [_pack_setting("", item) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        return {"array": _pack_labels(np.asarray(value))}
     return value
 
 
 def _unpack_setting(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unpack_setting("", item) for item in value]
     if not isinstance(value, dict):
         return value
+    if "bounds" in value:
+        return Bounds(*_unpack_setting("", value["bounds"]))
+    if "tuple" in value:
+        return tuple(_unpack_setting("", value["tuple"]))
+    if "array" in value:
+        return _unpack_labels(value["array"])
     if name in CATALOGUES:
         settings = {key: _unpack_setting(key, part) for key, part in value["settings"].items()}
         return CATALOGUES[name][value["name"]](**settings)

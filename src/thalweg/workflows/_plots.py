@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from thalweg._types import Array
-from thalweg.estimators._settings import CATALOGUES, as_loss
+from thalweg.estimators._settings import BINARY_LOSSES, as_loss
 from thalweg.losses import Custom, Loss
 from thalweg.objectives._constraints import as_box
 from thalweg.solvers import Progress, Solver
@@ -31,12 +31,12 @@ _GRID, _LEVELS = 150, 24
 def plot_losses(losses: Iterable[str | Loss] | None = None, path: Destination = None) -> "Figure":
     """Each loss against the margin, beside the count of errors that it stands in for.
 
-    By default all the built-in losses are drawn. The figure is also saved, given a path.
+    By default all the built-in binary losses are drawn. The figure is also saved, given a path.
     """
     figure, margins = _figure(6, 4), np.linspace(-2, 3, 501)
     axes = figure.subplots()
     axes.plot(margins, margins <= 0, color="0.7", label="error")
-    chosen = [losses] if isinstance(losses, str | Loss) else losses or CATALOGUES["loss"]
+    chosen = [losses] if isinstance(losses, str | Loss) else losses or BINARY_LOSSES
     for loss, dashes in zip(map(as_loss, chosen), itertools.cycle(["-", "-", "-", "--", ":"])):
         name = loss.function.__name__ if isinstance(loss, Custom) else loss.name
         axes.plot(margins, loss.evaluate(margins, np.ones_like(margins))[0], dashes, label=name)

@@ -13,3 +13,8 @@ def short(accuracy: float) -> str:
     """1e-4, not 0.0001 or 1e-04."""
     mantissa, exponent = f"{accuracy:e}".split("e")
     return f"{float(mantissa):g}e{int(exponent)}"
+
+
+def printable(text: str) -> str:
+    """A label or a column's name must not be able to drive the terminal."""
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,61 @@
+"""What `inspect` and `train` say of a model."""
+
+from typing import Any
+
+import numpy as np
+
+from thalweg.cli import _output
+
+
+def report(model: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(model.report_).items() if name != "trace"}
+
+
+def describe(model: Any, top: int) -> dict[str, Any]:
+    facts: dict[str, Any] = {"estimator": type(model).__name__}
+    if hasattr(model, "classes_"):
+        facts["classes"] = [_output.label(label) for label in model.classes_]
+    facts |= {"n_features": model.n_features_in_, "index_base": model.index_base_}
+    facts["n_nonzero"] = int(np.count_nonzero(getattr(model, "node_coef_", model.coef_)))
+    for name in ("intercept", "thresholds"):
+        if hasattr(model, f"{name}_"):
+            facts[name] = np.ravel(getattr(model, f"{name}_")).tolist()
+    facts["settings"] = {name: _output.setting(value) for name, value in model.get_params().items()}
+    facts |= {"report": report(model), "largest_weights": _largest_weights(model, top)}
+    if getattr(model, "standard_errors_", None) is not None:
+        facts["summary"] = _summary(model)
+    return facts
+
+
+def score_names(model: Any) -> list[str]:
+    """A heading for each row of `coef_`."""
+    if model.coef_.ndim == 1:
+        return ["score"]
+    if hasattr(model, "classes_"):
+        return [_output.label(label) for label in model.classes_[-len(model.coef_) :]]
+    return [f"y{k}" for k in range(len(model.coef_))]
+
+
+def _largest_weights(model: Any, count: int) -> list[dict[str, Any]]:
+    coef, headings = np.atleast_2d(model.coef_), score_names(model)
+    order = np.argsort(-np.abs(coef), axis=None, kind="stable")[:count]
+    names = getattr(model, "feature_names_in_", None)
+    key = "class" if hasattr(model, "classes_") else "target"
+    return [
+        {
+            "feature": int(j) + (model.index_base_ or 0) if names is None else names[j],
+            **({key: headings[k]} if model.coef_.ndim == 2 else {}),
+            "weight": float(coef[k, j]),
+        }
+        for k, j in zip(*np.unravel_index(order, coef.shape), strict=True)
+    ]
+
+
+def _summary(model: Any) -> list[dict[str, Any]]:
+    table = model.summary()
+    columns = table.estimates, table.standard_errors, np.nan_to_num(table.p_values, nan=1.0)
+    keys = "name", "estimate", "standard_error", "p", "lower", "upper"
+    rows = zip(
+        table.names, *(c.tolist() for c in (*columns, table.lower, table.upper)), strict=True
+    )
+    return [dict(zip(keys, row, strict=True)) for row in rows]

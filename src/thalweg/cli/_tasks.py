@@ -1,0 +1,93 @@
+"""From a task and its flags to an estimator."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import thalweg
+from thalweg.formats._fields import read_numbers, read_pairs
+
+_ESTIMATORS = {
+    "classification": "LinearClassifier",
+    "regression": "LinearRegressor",
+    "ordinal": "OrdinalClassifier",
+    "ranking": "LinearRanker",
+    "taxonomy": "TaxonomyClassifier",
+    "one-class": "LinearOneClassSVM",
+}
+_LOSS_SETTINGS = "epsilon", "delta", "quantile", "power"
+_ARGUMENTS = {
+    "intercept": "fit_intercept",
+    "balanced": "class_weight",
+    "lower": "bounds",
+    "upper": "bounds",
+    "taxonomy": "parents",
+    "label_names": "parents",
+    "patience": "n_iter_no_change",
+    "threads": "n_jobs",
+    "seed": "random_state",
+    **dict.fromkeys(_LOSS_SETTINGS, "loss"),
+}
+"""The estimator's argument for each flag that has another name."""
+
+
+def estimator(task: str, flags: Mapping[str, Any]) -> Any:
+    """The unfitted model that the flags describe. One that was not given is None."""
+    model = getattr(thalweg, _ESTIMATORS[task])()
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    for flag, value in given.items():
+        if _ARGUMENTS.get(flag, flag) not in model.get_params():
+            raise ValueError(f"{_spelled(flag, value)} does not apply to --task {task}.")
+    if task == "taxonomy" and "taxonomy" not in given:
+        raise ValueError("--task taxonomy needs --taxonomy, a file of parents and children.")
+    if "l1_ratio" in given and given.get("penalty") != "elasticnet":
+        raise ValueError("--l1-ratio applies only to --penalty elasticnet.")
+
+    settings = {name: given.pop(name) for name in _LOSS_SETTINGS if name in given}
+    values = {_ARGUMENTS.get(flag, flag): value for flag, value in given.items()}
+    readers = {
+        "penalty": lambda: None if given["penalty"].lower() == "none" else given["penalty"],
+        "class_weight": lambda: "balanced",
+        "bounds": lambda: (given.get("lower"), given.get("upper")),
+        "costs": lambda: read_numbers(given["costs"]),
+        "order": lambda: [_as_label(text.strip()) for text in given["order"].split(",")],
+        "parents": lambda: _parents(given["taxonomy"], given.get("label_names")),
+    }
+    model.set_params(**values | {name: read() for name, read in readers.items() if name in values})
+    if settings:
+        loss = model._loss()
+        for name in settings.keys() - {field.name for field in dataclasses.fields(loss)}:
+            raise ValueError(f"--{name} does not apply to the {loss.name} loss.")
+        model.set_params(loss=dataclasses.replace(loss, **settings))
+    return model
+
+
+def _spelled(flag: str, value: Any) -> str:
+    return "-C" if flag == "C" else f"--{'no-' * (value is False)}{flag.replace('_', '-')}"
+
+
+def _parents(taxonomy: Path, label_names: Path | None) -> dict[Any, Any]:
+    """A node that is a class goes by its label, so that the model needs neither file again."""
+    labels: dict[str, Any] = {}
+    for line, label, name in read_pairs(label_names, "a label and its name") if label_names else []:
+        if labels.setdefault(name, _as_label(label)) != _as_label(label):
+            raise ValueError(f"{label_names}, line {line}: {name!r} already names another label.")
+    parents: dict[Any, Any] = {}
+    for line, *names in read_pairs(taxonomy, "a parent and its child"):
+        parent, child = (
+            labels.get(name, name) if label_names else _as_label(name) for name in names
+        )
+        if parents.setdefault(child, parent) != parent:
+            raise ValueError(f"{taxonomy}, line {line}: {names[1]!r} already has another parent.")
+    return parents
+
+
+def _as_label(text: str) -> Any:
+    """A number if it is written as a data file's label would be, and otherwise the text."""
+    with contextlib.suppress(ValueError, OverflowError):
+        number = float(text)
+        if text.lstrip("+") in (str(number), str(int(number))):
+            return int(number) if number.is_integer() else number
+    return text

@@ -1,0 +1,67 @@
+"""Probabilities from any loss: a sigmoid of each score, fitted on held-out rows (Platt, 1999)."""
+
+import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.estimators._fitting import Plan, Problem, fit_all
+from thalweg.estimators._monitor import Monitor
+from thalweg.estimators._rows import Rows, shuffled_strata
+from thalweg.losses import Logistic
+from thalweg.matrix._threads import Threads
+from thalweg.matrix._wrap import as_matrix
+from thalweg.penalties._penalty import NoPenalty
+from thalweg.solvers import Newton
+from thalweg.solvers._driver import Control
+
+if TYPE_CHECKING:
+    from thalweg.estimators._classifier import Classifier
+
+_FOLDS = 5
+_FOLD_TOL = 1e-3  # The scores settle long before the objective does.
+_SIGMOID_TOL = 1e-10
+
+
+def sigmoids(
+    model: "Classifier", plan: Plan, problems: list[Problem], rows: Rows, threads: Threads
+) -> Array:
+    """A row of slopes and a row of intercepts, with a column for each of the model's scores."""
+    strata = rows.y if rows.y.ndim == 1 else np.zeros(len(rows.weights), np.intp)
+    live, scores = (
+        shuffled_strata(strata, rows.weights, plan.seed),
+        np.empty((len(strata), len(model.coef_))),
+    )
+    control = replace(plan.control, tol=max(plan.control.tol, _FOLD_TOL), every_iteration=False)
+    model = copy.copy(model)
+    for held in (live[fold::_FOLDS] for fold in range(min(_FOLDS, len(live)))):
+        costs = plan.costs.copy()
+        costs[held] = 0
+        if not costs.any():
+            raise ValueError("probability=True needs more than one row.")
+        fold_plan = plan._replace(costs=costs, control=control, keep_duals=False, sample=None)
+        model._set_weights(_solved(fold_plan, problems, threads))
+        scores[held] = rows.X[held] @ model.coef_.T + model.intercept_
+    weights = np.ones(len(live)) if rows.sample_weight is None else rows.sample_weight[live]
+    pairs = ((scores[live, k], model._signs(rows.y, k)[live] > 0) for k in range(scores.shape[1]))
+    return np.column_stack([_sigmoid(*pair, weights, threads) for pair in pairs])
+
+
+def _sigmoid(scores: Array, positive: Array, weights: Array, threads: Threads) -> Array:
+    """Each row counts a little for the other side too, so that a clean split gives no certainty."""
+    n_positive, n_negative = weights @ positive, weights @ ~positive
+    chances = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
+    X = as_matrix(np.tile(scores, 2)[:, None], True, threads)
+    costs, signs = (
+        np.r_[weights * chances, weights * (1 - chances)],
+        np.repeat([1.0, -1.0], len(scores)),
+    )
+    plan = Plan(X, costs, Logistic(), NoPenalty(), Newton(), Control(_SIGMOID_TOL), 0, False)
+    return _solved(plan, [Problem(signs.view)], threads)[0]
+
+
+def _solved(plan: Plan, problems: list[Problem], threads: Threads) -> list[Array]:
+    with Monitor(None, False) as monitor:
+        return [solution.weights for solution in fit_all(plan, problems, threads, monitor)[0]]

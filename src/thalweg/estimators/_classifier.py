@@ -1,0 +1,171 @@
+"""What estimators of one label a row share, and those of them with a score for each class."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import column_or_1d
+from sklearn.utils.metaestimators import available_if
+
+from thalweg._types import Array
+from thalweg.estimators import _calibration
+from thalweg.estimators._fitting import Plan, Problem
+from thalweg.estimators._labels import as_labels, class_numbers, distinct, encode
+from thalweg.estimators._rows import Rows, choose_rows
+from thalweg.estimators._supervised import Supervised
+from thalweg.matrix._threads import Threads
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Labelled(ClassifierMixin, Supervised):
+    """Its rows hold class numbers."""
+
+    class_weight: Mapping[Any, float] | str | None = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit to dense or sparse X, which is read in place if it is float32 or float64.
+
+        A validation set turns early stopping on.
+        """
+        return self._fit(Rows(X, y, sample_weight), Rows(X_val, y_val, sample_weight_val))
+
+    def predict(self, X: Any) -> Any:
+        """Each row's label."""
+        codes = self._codes(X)
+        return self.classes_[codes]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, for labels of any type."""
+        predicted = self._codes(X)
+        if self.classes_.dtype.kind in "Of":  # scikit-learn knows no such labels.
+            y = class_numbers(self.classes_, column_or_1d(y))
+        else:
+            predicted = self.classes_[predicted]
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    def _codes(self, X: Any) -> Array:
+        """The predicted class numbers."""
+        raise NotImplementedError
+
+    def _classes_of(self, y: Any) -> tuple[Array, Array]:
+        """The classes in their order, and each row's number."""
+        return distinct(as_labels(y))
+
+    def _read(self, rows: Rows, training: bool) -> Rows:
+        if not training:
+            return rows.weighted(class_numbers(self.classes_, as_labels(rows.y), "in y", "y_val"))
+        classes, codes = self._classes_of(rows.y)
+        self.classes_, rows = encode(rows.weighted(codes), classes, self.class_weight)
+        return rows
+
+    def _held_out(self, rows: Rows, fraction: float, seed: int) -> Array:
+        return choose_rows(rows.y, rows.weights, fraction, seed)
+
+    def _judge(self, rows: Rows) -> float:
+        if (scorer := self._scorer()) is not None:
+            return rows.score(self, scorer, self.classes_[rows.y])
+        return float(
+            np.average(self._merits(self._codes(rows.X), rows.y), weights=rows.sample_weight)
+        )
+
+    def _merits(self, predicted: Array, true: Array) -> Array:
+        """Each held-out row's default score. scikit-learn's checks would outlast an iteration."""
+        return np.asarray(predicted == true)
+
+    def _check_loaded(self) -> None:
+        if self.classes_.ndim != 1 or len(self.classes_) < 2 - bool(
+            getattr(self, "multilabel_", None)
+        ):
+            raise ValueError("its weights do not match its classes and features")
+        super()._check_loaded()
+
+
+def _has_probabilities(model: "Classifier") -> bool:
+    if not (model.probability or model._is_logistic):
+        raise AttributeError("Probabilities need the logistic loss, or probability=True.")
+    return True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Classifier(Labelled):
+    """`coef_` has a row for each class, or for two classes the second's less the first's."""
+
+    fit_intercept: bool = True
+    probability: bool = False
+
+    def decision_function(self, X: Any) -> Array:
+        """The scores: one for each row with two classes, and otherwise a column for each class."""
+        scores = self._scores(X)
+        return scores.ravel() if self._is_binary else scores
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, accurate even where that underflows."""
+        scores = self._scores(X)
+        if (calibration := getattr(self, "calibration_", None)) is not None:
+            scores = calibration[0] * scores + calibration[1]
+        elif not self._is_logistic:
+            raise ValueError("This model was fitted without probability=True: fit it again.")
+        if self._is_binary:
+            return log_expit(np.column_stack([-scores, scores]))
+        if getattr(self, "multilabel_", None):
+            return log_expit(scores)
+        joint = getattr(self, "multiclass_", "joint") == "joint" and calibration is None
+        return log_softmax(scores if joint else log_expit(scores), axis=1)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each class. Classes fitted apart have their sigmoids normalised."""
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    @property
+    def _is_logistic(self) -> bool:
+        return bool(getattr(self.loss, "name", self.loss) == "logistic")
+
+    @property
+    def _is_binary(self) -> bool:
+        return len(self.classes_) == 2 and not getattr(self, "multilabel_", None)
+
+    def _codes(self, X: Any) -> Array:
+        scores = self.decision_function(X)
+        return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+
+    def _table(self, weights: Sequence[Array]) -> Array:
+        """Each class's weights and intercept in a row."""
+        return np.vstack([part.T for part in weights])
+
+    def _set_weights(self, weights: Sequence[Array]) -> None:
+        table = self._table(weights)
+        if self._is_binary and len(table) == 2:
+            table = np.diff(table, axis=0)
+        self.coef_, self.intercept_ = np.ascontiguousarray(table[:, :-1]), table[:, -1].copy()
+        self.calibration_: Array | None = None
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        n_scores = 1 if self._is_binary else len(self.classes_)
+        shapes = {"coef_": (n_scores, self.n_features_in_), "intercept_": (n_scores,)}
+        calibrated = getattr(self, "calibration_", None) is not None
+        return shapes | {"calibration_": (2, n_scores)} if calibrated else shapes
+
+    def _signs(self, y: Any, score: int) -> Array:
+        """+1 for the rows that this row of `coef_` speaks for, and -1 for the rest."""
+        return np.asarray(2.0 * (y == score + self._is_binary) - 1)
+
+    def _after_solving(
+        self, plan: Plan, problems: list[Problem], rows: Rows, threads: Threads
+    ) -> None:
+        if self.probability and not self._is_logistic:
+            self.calibration_ = _calibration.sigmoids(self, plan, problems, rows, threads)

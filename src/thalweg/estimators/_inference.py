@@ -1,0 +1,104 @@
+"""The sampling error of a likelihood fit, from the curvature at its optimum."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from thalweg._types import Array
+from thalweg.losses._residuals import Squared
+from thalweg.losses._tweedie import LogLink
+from thalweg.matrix._cholesky import inverse
+from thalweg.matrix._matrix import Curvature, RowCurvature
+from thalweg.objectives import _hessian
+from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._shard import Position, Shard
+from thalweg.solvers import Report
+
+MOST_WEIGHTS = 1000
+EXACT_TOL = 1e-12  # At the default tol, a weight could be several standard errors from its optimum.
+_NEAR_ENOUGH = 0.1  # Standard errors.
+_LEAST_EIGENVALUE = 1e-13  # With unit columns. Below this, the inverse has hardly any digits left.
+_RUNAWAY = 0.1  # Where weights head for infinity, each Newton step moves some scores by about 1.
+_SEPARATED = (
+    "some rows are fitted ever better as the weights grow (separation), so no optimum exists"
+)
+
+
+class Sample(NamedTuple):
+    """What inference needs beyond the objective."""
+
+    size: float  # A row of weight 3 counts as three.
+    C: float
+    tol: float  # What the fit should aim for.
+
+
+def is_dispersed(loss: object) -> bool:
+    """Whether the model leaves the noise's variance to be estimated."""
+    return isinstance(loss, Squared) or (isinstance(loss, LogLink) and loss.power > 1)
+
+
+def spread(
+    point: LinearPoint, report: Report, sample: Sample, to_users: Callable[[Array], Array]
+) -> list[Array] | str:
+    """Vectors of weights whose outer products add up to the covariance, or why there are none."""
+    f = point.objective
+    if report.reason == "separable":
+        return _SEPARATED
+    known, gradient = _identified(f), point.gradient
+    information = _hessian.of_loss(f, f.shards, f.blocks.map(_expected, f.shards, point.positions))
+    information, step = information[np.ix_(known, known)], np.zeros(f.size)
+    step[known] = inverse(information.copy())(gradient[known])
+    if not isinstance(f.loss, Squared) and report.converged and _moves_scores(f, step):
+        return _SEPARATED
+    if (freedom := sample.size - len(known)) <= 0:
+        return "there are no more rows than weights"
+    scales = 1 / np.sqrt(np.maximum(information.diagonal(), np.finfo(np.float64).tiny))
+    values, vectors = linalg.eigh(scales * information * scales[:, None])
+    if values[0] < _LEAST_EIGENVALUE:
+        shares = np.abs(vectors[:, 0]) * (known // f.n_scores < f.shape[0] - 1)
+        column = known[shares.argmax()] // f.n_scores
+        return f"column {column} is constant or a combination of others, so its weight is open"
+    variance = sample.C
+    if is_dispersed(f.loss):
+        variance = f.blocks.sum(_pearson, f.shards, point.positions) / freedom
+    if gradient @ step > _NEAR_ENOUGH**2 * variance + EXACT_TOL * f.null.value:
+        return "the fit stopped too far from the optimum: lower tol, or use the solver auto"
+    factor = np.zeros((len(known), f.size))
+    factor[:, known] = vectors.T * scales * np.sqrt(variance / values)[:, None]
+    return [to_users(line) for line in factor]
+
+
+def _identified(f: LinearObjective) -> Array:
+    """The weights that the likelihood pins down, once the last class's are held at 0."""
+    known = np.ones((f.shape[0], f.n_scores), bool)
+    known[-1] = f.null_intercept is not None
+    if f.loss.shift_invariant:
+        known[:, -1] = False
+    return np.flatnonzero(known)
+
+
+def _moves_scores(f: LinearObjective, step: Array) -> bool:
+    return bool(f.blocks.sum(_n_moved, f.shards, step.reshape(f.shape)))
+
+
+# The tasks below run on each block.
+
+
+def _expected(shard: Shard, position: Position) -> Curvature:
+    """Fisher's information: the curvature, averaged over the targets that the model predicts."""
+    if isinstance(shard.loss, LogLink):
+        return RowCurvature(shard.costs * np.exp((2 - shard.loss.power) * position.scores))
+    return shard.curvature(position)
+
+
+def _pearson(shard: Shard, position: Position) -> float:
+    """Σ cost·slope² over the expected curvature: Pearson's statistic, in the objective's units."""
+    live = shard.costs > 0
+    information = _expected(shard, position).uncoupled()[live]
+    return float(np.sum(np.square(shard.costs * position.slopes)[live] / information))
+
+
+def _n_moved(shard: Shard, step: Array) -> int:
+    return int(np.count_nonzero(np.abs(shard.scores(step))[shard.costs > 0] > _RUNAWAY))

@@ -1,0 +1,139 @@
+"""What every linear estimator shares: the solver's settings, running it, and the scores."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from thalweg._checks import as_seed, check_choice, check_positive
+from thalweg._types import Array
+from thalweg.estimators._fitting import Duals, Plan, Problem, Solution, fit_all
+from thalweg.estimators._monitor import Monitor
+from thalweg.losses import Loss
+from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._threads import Threads, serial_blas
+from thalweg.matrix._wrap import bad_entry
+from thalweg.penalties import Penalty
+from thalweg.solvers import Progress, Report, Solver
+from thalweg.solvers._advice import explain, warn
+from thalweg.solvers._catalogue import as_solver
+from thalweg.solvers._driver import Control
+
+INPUT = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearModel(BaseEstimator):
+    """A subclass poses its problems, and keeps their weights under its own attributes.
+
+    As dataclass fields, the arguments are declared once and still reach each `__init__`.
+    """
+
+    solver: str | Solver = "auto"
+    tol: float = 1e-4
+    max_iter: int | None = None
+    max_time: float | None = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = 0
+    verbose: bool = False
+    callback: Callable[[Progress], bool | None] | None = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def _set_weights(self, weights: Sequence[Array]) -> None:
+        """Set `coef_` and its kin from each problem's `Solution.weights`."""
+        raise NotImplementedError
+
+    def _weights(self) -> list[Array]:
+        """The other way round, for a warm start."""
+        raise NotImplementedError
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape that each fitted array must have."""
+        raise NotImplementedError
+
+    def _check_settings(self) -> None:
+        as_solver(self.solver)
+        check_positive("tol", self.tol)
+        check_positive("max_iter", self.max_iter, whole=True, optional=True)
+        check_positive("max_time", self.max_time, optional=True)
+        for flag in vars(self).keys() & {
+            "fit_intercept",
+            "warm_start",
+            "early_stopping",
+            "probability",
+        }:
+            check_choice(flag, getattr(self, flag), (True, False))
+        if not (self.callback is None or callable(self.callback)):
+            raise ValueError(f"callback must be a function or None, not {self.callback!r}.")
+
+    def _check_loaded(self) -> None:
+        """Refuse fitted attributes that do not belong together."""
+        for name, shape in self._shapes().items():
+            if np.shape(getattr(self, name)) != shape:
+                raise ValueError("its weights do not match its classes and features")
+            if not np.isfinite(getattr(self, name)).all():
+                raise ValueError("its weights are not finite")
+        check_choice("index_base_", self.index_base_, (None, 0, 1))
+
+    def _begin(self, X: Any) -> tuple[Control, list[Array]]:
+        """Start a fit's clock, and take what is needed of the old model before it changes."""
+        self._check_settings()
+        self.index_base_ = getattr(X, "index_base", None)
+        control = Control(self.tol, self.max_iter, self.max_time, bool(self.callback))
+        return control, self._weights() if self.warm_start and hasattr(self, "coef_") else []
+
+    @contextmanager
+    def _threads(self) -> Iterator[Threads]:
+        with serial_blas(), Threads(self.n_jobs) as threads:
+            yield threads
+
+    def _plan(
+        self, X: Matrix, costs: Array, loss: Loss, penalty: Penalty, control: Control, **more: Any
+    ) -> Plan:
+        solver, seed = as_solver(self.solver), as_seed(self.random_state)
+        return Plan(X, costs, loss, penalty, solver, control, seed, self.warm_start, **more)
+
+    def _started(self, plan: Plan, problems: list[Problem], old: list[Array]) -> list[Problem]:
+        """The problems, each to start from its old weights if those still fit."""
+        if len(old) != len(problems) or old[0].shape != (plan.X.n_columns, *plan.score_shape):
+            return problems
+        duals: list[Duals | None] = getattr(self, "_duals", None) or [None] * len(old)
+        starts = map(Solution, old, duals)
+        return [p._replace(start=start) for p, start in zip(problems, starts, strict=True)]
+
+    def _solve(self, plan: Plan, problems: list[Problem], threads: Threads) -> list[Solution]:
+        with Monitor(self.callback, bool(self.verbose)) as monitor:
+            solutions, report = fit_all(plan, problems, threads, monitor)
+        self._keep(solutions, report)
+        return solutions
+
+    def _keep(self, solutions: list[Solution], report: Report) -> None:
+        self._set_weights([solution.weights for solution in solutions])
+        self.report_, self.n_iter_ = report, report.n_iter
+        self._duals, self._stream = [solution.duals for solution in solutions], None
+
+    def _warn_if_short(self) -> None:
+        if not (self.report_.converged or self.report_.reason in ("callback", "validation")):
+            warn(explain(self.report_, self.tol, as_solver(self.solver), of_model=True))
+
+    def _scores(self, X: Any) -> Array:
+        """X·coef_ᵀ, plus the intercept if there is one."""
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, reset=False, ensure_all_finite=False, **INPUT)
+        with np.errstate(all="ignore"):
+            scores: Array = X @ vars(self)["coef_"].T + getattr(self, "intercept_", 0.0)
+        if not np.isfinite(scores).all():
+            raise bad_entry(X, int(np.argwhere(~np.isfinite(scores))[0, 0]))
+        return scores

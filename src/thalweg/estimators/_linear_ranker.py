@@ -1,0 +1,123 @@
+"""Linear scores that order the rows within each query."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from thalweg import metrics
+from thalweg._checks import check_choice
+from thalweg._types import Array
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._fitting import Plan, Problem
+from thalweg.estimators._rows import Rows, choose_rows, row_numbers
+from thalweg.estimators._supervised import Supervised
+from thalweg.losses import Loss
+from thalweg.losses._listwise import Listwise
+from thalweg.losses._pairwise import Pairwise
+from thalweg.losses._queries import Queries, query_numbers
+from thalweg.matrix._matrix import Matrix
+from thalweg.solvers._driver import Control
+
+METRICS = {
+    "ndcg": metrics.ndcg,
+    "map": metrics.mean_average_precision,
+    "pair_accuracy": metrics.pair_accuracy,
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearRanker(Supervised):
+    """Fit scores under which, within a query, rows of a higher grade come first.
+
+    An intercept would change no order, so there is none. The arguments not listed are those of
+    `LinearClassifier`.
+
+    Args:
+        loss: "squared_hinge" adds max(0, 1 - z_better + z_worse)² for each pair of a query's rows
+            with different grades. "softmax" adds, for each query, the divergence of the softmax
+            of its scores from that of its grades.
+        validation_fraction: The share of the queries that early stopping holds out, each whole.
+        scoring: For early stopping: "ndcg" (the default), "map", "pair_accuracy", or a function
+            of the grades, the scores and the query ids.
+
+    Attributes:
+        coef_: The weights.
+    """
+
+    _losses = settings.by_name(Pairwise, Listwise)
+    _takes_custom_losses = False
+
+    loss: str | Loss = field(default="squared_hinge", kw_only=False)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        qid_val: Any = None,
+    ) -> Self:
+        """Fit to the grades y. A validation set turns early stopping on.
+
+        `qid` names each row's query, in any order. Without it, all rows form one query. A row of
+        weight 3 counts as three copies, so a pair's weight is the product of its rows'.
+        """
+        if X_val is not None and (qid is None) != (qid_val is None):
+            raise ValueError("With a validation set, give both qid and qid_val, or neither.")
+        return self._fit(Rows(X, y, sample_weight, qid), Rows(X_val, y_val, None, qid_val))
+
+    def predict(self, X: Any) -> Array:
+        """Each row's score. Higher comes first."""
+        return self._scores(X)
+
+    def score(self, X: Any, y: Any, *, qid: Any = None) -> float:
+        """The mean NDCG of the queries."""
+        return metrics.ndcg(y, self.predict(X), qid)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _scorer(self) -> Callable[..., float]:
+        if callable(self.scoring):
+            return self.scoring
+        check_choice("scoring", self.scoring, (None, *METRICS))
+        return METRICS[self.scoring or "ndcg"]
+
+    def _read(self, rows: Rows, training: bool) -> Rows:
+        n_rows = rows.X.shape[0]
+        rows = rows.weighted(row_numbers("y", rows.y, n_rows))
+        return rows._replace(extra=query_numbers(rows.extra, n_rows))
+
+    def _held_out(self, rows: Rows, fraction: float, seed: int) -> Array:
+        totals = np.bincount(rows.extra, rows.weights)
+        held = choose_rows(np.zeros(len(totals), np.intp), totals, fraction, seed, "query")
+        return np.flatnonzero(np.isin(rows.extra, held) & (rows.weights > 0))
+
+    def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
+        queries, live = Queries(rows.extra, rows.y, rows.weights), rows.weights > 0
+        if not (queries if live.all() else queries[live]).ranks.any():
+            raise ValueError("There is nothing to rank: each query has one sample, or one grade.")
+        X = replace(X, constant=0.0)  # Still centred, which moves all scores alike.
+        plan = self._penalised(X, rows.weights, self._loss(), control)
+        return plan._replace(null=np.zeros(X.n_columns), cuts=queries.cuts()), [
+            Problem(lambda: queries)
+        ]
+
+    def _judge(self, rows: Rows) -> float:
+        return float(self._scorer()(rows.y, self.predict(rows.X), rows.extra))
+
+    def _set_weights(self, weights: Sequence[Array]) -> None:
+        self.coef_ = weights[0][:-1].copy()
+
+    def _weights(self) -> list[Array]:
+        return [np.append(self.coef_, 0.0)]
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"coef_": (self.n_features_in_,)}

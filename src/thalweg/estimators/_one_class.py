@@ -1,0 +1,109 @@
+"""The linear one-class SVM (Schölkopf, Platt, Shawe-Taylor, Smola and Williamson, 2001).
+
+With the weighted sum of the rows m, and w = v + nu·m, its objective is
+
+    ½‖v‖² + Σ weight·pinball(x·v - ρ + nu·x·m) - ½‖nu·m‖².
+
+That is quantile regression at 1 - nu, with the targets -nu·x·m, plus a constant.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+from sklearn.utils.validation import validate_data
+
+from thalweg._checks import check_between, check_positive
+from thalweg._types import Array
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._fitting import Problem
+from thalweg.estimators._linear_model import INPUT, LinearModel
+from thalweg.estimators._rollback import all_or_nothing
+from thalweg.estimators._rows import row_weights
+from thalweg.losses import Quantile
+from thalweg.matrix._wrap import as_matrix
+from thalweg.penalties import L2
+from thalweg.solvers._advice import warn
+
+_EMPTY = 1e-10  # Of the constant. An objective within this of 0 says that w = 0 is optimal.
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearOneClassSVM(OutlierMixin, LinearModel):
+    """Minimise ½‖w‖² + Σ weight·(max(0, ρ - x·w) - nu·ρ), which parts the rows from the origin.
+
+    Rows that surround the origin, as centred ones do, cannot be parted from it. The arguments not
+    listed are those of `LinearClassifier`.
+
+    Args:
+        nu: The share of the training weight to leave on the origin's side, between 0 and 1.
+
+    Attributes:
+        coef_: The weights.
+        offset_: ρ.
+        intercept_: -ρ.
+    """
+
+    nu: float = field(default=0.5, kw_only=False)
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to dense or sparse X. y is ignored."""
+        control, old = self._begin(X)
+        X = validate_data(self, X, ensure_all_finite=False, **INPUT)
+        costs = settings.row_costs(1.0, row_weights(sample_weight, X.shape[0]))
+        with self._threads() as threads:
+            matrix = as_matrix(X, True, threads)
+            sums = matrix.rmatvec(self.nu * costs)
+            shift = np.append(sums[:-1] + sums[-1] * matrix.centre, 0.0)
+            targets = -matrix.matvec(shift) - matrix.centre @ shift[:-1]
+            baseline = -float(shift @ shift) / 2
+            plan = self._plan(
+                matrix, costs, Quantile(1 - self.nu), L2(), control, baseline=baseline
+            )
+            old = [weights - shift for weights in old if weights.shape == shift.shape]
+            self._solve(plan, self._started(plan, [Problem(targets.view)], old), threads)
+        self.coef_ += shift[:-1]
+        if (
+            self.report_.reason in ("rounding", "stalled", "tolerance")
+            and abs(self.report_.objective) <= -_EMPTY * baseline
+        ):
+            warn(
+                "The rows surround the origin, so the best weights are 0 and tell nothing apart: "
+                "do not centre them."
+            )
+        else:
+            self._warn_if_short()
+        return self
+
+    @property
+    def offset_(self) -> float:
+        return -self.intercept_
+
+    def decision_function(self, X: Any) -> Array:
+        """x·w - ρ, which is negative for an outlier."""
+        return self._scores(X)
+
+    def score_samples(self, X: Any) -> Array:
+        """x·w."""
+        return self._scores(X) + self.offset_
+
+    def predict(self, X: Any) -> Array:
+        """-1 for an outlier, and otherwise 1."""
+        return np.where(self._scores(X) < 0, -1, 1)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_positive("nu", self.nu)
+        check_between("nu", self.nu, 0, 1)
+
+    def _set_weights(self, weights: Sequence[Array]) -> None:
+        self.coef_, self.intercept_ = weights[0][:-1].copy(), float(weights[0][-1])
+
+    def _weights(self) -> list[Array]:
+        return [np.append(self.coef_, self.intercept_)]
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"coef_": (self.n_features_in_,), "intercept_": ()}

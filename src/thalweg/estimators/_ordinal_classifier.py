@@ -1,0 +1,155 @@
+"""One score, cut into ordered levels by thresholds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.utils.metaestimators import available_if
+
+from thalweg._checks import check_choice
+from thalweg._types import Array
+from thalweg.estimators import _labels as labels
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._classifier import Labelled
+from thalweg.estimators._fitting import Plan, Problem
+from thalweg.estimators._rows import Rows
+from thalweg.estimators._supervised import Summarised
+from thalweg.losses import Loss
+from thalweg.losses._proportional_odds import ProportionalOdds
+from thalweg.matrix._matrix import Matrix
+from thalweg.objectives import _ordinal
+from thalweg.penalties._penalty import NoPenalty, Tailored
+from thalweg.solvers._driver import Control
+
+_MOST_FRACTIONAL_LEVELS = 100  # Half stars are levels. More than this are measurements.
+_LEAST_GAP = 1e-300
+
+
+def _has_probabilities(model: "OrdinalClassifier") -> bool:
+    if getattr(model.loss, "name", model.loss) not in ("proportional_odds", "logistic"):
+        raise AttributeError("Only proportional_odds and the logistic loss give probabilities.")
+    return True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class OrdinalClassifier(Summarised, Labelled):
+    """Fit one weight vector and ordered thresholds, which are never penalised.
+
+    The arguments not listed are those of `LinearClassifier`.
+
+    Args:
+        loss: "proportional_odds" for the likelihood under P(y ≤ k) = sigmoid(θₖ - x·w), or any
+            binary loss of `LinearClassifier`, which is then applied at the thresholds.
+        form: Where a binary loss is applied: at "all" thresholds, or at the two "immediate" ones.
+        order: The labels from the lowest level to the highest. By default they are sorted, or
+            follow an ordered pandas category.
+        scoring: For early stopping. None is minus the mean error in levels.
+
+    Attributes:
+        classes_: The labels that occur, from the lowest level to the highest.
+        coef_: The weights.
+        thresholds_: The scores that divide each level from the next. They never fall.
+        form_: "all" or "immediate", as fitted. Proportional odds counts as "all".
+    """
+
+    _losses = {ProportionalOdds.name: ProportionalOdds, **settings.BINARY_LOSSES}  # noqa: RUF012
+
+    loss: str | Loss = field(default="proportional_odds", kw_only=False)
+    form: str = "all"
+    order: Sequence[Any] | None = None
+
+    def decision_function(self, X: Any) -> Array:
+        """Each row's score x·w. Its level is the number of thresholds below that."""
+        return self._scores(X)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, accurate even where that underflows."""
+        leads = self._scores(X)[:, None] - self.thresholds_
+        if self.form_ == "immediate":  # Each lead is the log-odds of a level against the last.
+            return log_softmax(np.pad(leads.cumsum(axis=1), ((0, 0), (1, 0))), axis=1)
+        gaps = np.pad(np.log(-np.expm1(-np.maximum(np.diff(self.thresholds_), _LEAST_GAP))), 1)
+        above, below = log_expit(leads), log_expit(-leads)
+        return np.asarray(np.pad(above, ((0, 0), (1, 0))) + np.pad(below, ((0, 0), (0, 1))) + gaps)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each level. `predict` gives their median, or if immediate their mode."""
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # On classes that have no order.
+        return tags
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("form", self.form, ("all", "immediate"))
+
+    def _classes_of(self, y: Any) -> tuple[Array, Array]:
+        order, kind = self.order, getattr(y, "dtype", None)
+        if order is None and getattr(kind, "ordered", False):
+            order = list(kind.categories)
+        y = labels.as_labels(y)
+        classes, codes = labels.distinct(y, fractions=True)
+        if order is None:
+            if classes.dtype.kind == "f" and len(classes) > _MOST_FRACTIONAL_LEVELS:
+                labels.check_whole(classes)
+            return classes, codes
+        if isinstance(order, str) or np.ndim(order) != 1 or len(set(order)) < len(order):
+            raise ValueError(f"order must list each label once, but is {order!r:.60}.")
+        places = np.empty(len(classes), np.intp)
+        places[codes] = labels.class_numbers(list(order), y, "in order")
+        ranked = np.argsort(places)
+        return classes[ranked], np.argsort(ranked)[codes]
+
+    def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
+        loss = self._loss()
+        self.form_ = "all" if isinstance(loss, ProportionalOdds) else self.form
+        terms = _ordinal.terms(X, loss, rows.y, rows.weights, self.form == "immediate")
+        n_gaps = len(self.classes_) - 2
+        gaps = Tailored(*np.full((4, n_gaps), np.reshape(NoPenalty().parts, (4, 1))))
+        if (
+            self.form_ == "immediate"
+        ):  # The other losses keep the thresholds in order by themselves.
+            gaps.lower[:] = 0
+        penalty, costs = (
+            Tailored.joined([self._by_feature(), gaps]),
+            settings.row_costs(self.C, terms.weights),
+        )
+        plan = self._plan(terms.X, costs, loss, penalty, control, null=terms.null)
+        return plan, [Problem(terms.targets.view)]
+
+    def _codes(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return np.searchsorted(self.thresholds_, scores)
+
+    def _merits(self, predicted: Array, true: Array) -> Array:
+        return np.asarray(-np.abs(predicted - true))
+
+    def _set_weights(self, weights: Sequence[Array]) -> None:
+        # Sorting cannot raise a loss at all thresholds, and only a rough fit or a tie needs it.
+        coef, thresholds = np.split(self._parameters(weights[0]), [self.n_features_in_])
+        self.coef_, self.thresholds_ = coef, np.sort(thresholds)
+
+    def _weights(self) -> list[Array]:
+        return [np.concatenate([self.coef_, np.diff(self.thresholds_), -self.thresholds_[:1]])]
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        check_choice("form_", self.form_, ("all", "immediate"))
+        if (np.diff(self.thresholds_) < 0).any():
+            raise ValueError("its thresholds are out of order")
+        return {"coef_": (self.n_features_in_,), "thresholds_": (len(self.classes_) - 1,)}
+
+    def _is_likelihood(self, loss: Loss) -> bool:
+        return isinstance(loss, ProportionalOdds)
+
+    def _parameters(self, weights: Array) -> Array:
+        coef, gaps = np.split(weights[:-1], [self.n_features_in_])
+        return np.concatenate([coef, np.cumsum([-weights[-1], *gaps])])
+
+    def _parameter_names(self) -> list[str | None]:
+        levels = self.classes_.tolist()
+        return [*self._feature_names(), *map("{} | {}".format, levels, levels[1:])]

@@ -1,0 +1,101 @@
+"""Rows with all that belongs to them, and choosing some to hold out."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils import _safe_indexing, check_array
+
+from thalweg._types import Array
+
+
+class Rows(NamedTuple):
+    """As the user gave them, or once an estimator has read them."""
+
+    X: Any
+    y: Any
+    weights: Any = None  # Once read, a number for each row, with any class weight in it.
+    extra: Any = None  # Offsets or query ids.
+    sample_weight: Any = None  # Once read, the user's own weights or None.
+
+    def take(self, chosen: Array) -> Self:
+        return type(self)(*(None if a is None else _safe_indexing(a, chosen) for a in self))
+
+    def weighted(self, y: Any) -> Self:
+        """The same rows with these targets, and with their weights checked."""
+        n_rows = self.X.shape[0]
+        if y.shape[0] != n_rows:
+            raise ValueError(f"y has {y.shape[0]} rows, but X has {n_rows}.")
+        weights = row_weights(self.weights, n_rows)
+        own = None if self.weights is None else weights
+        return self._replace(y=y, weights=weights, sample_weight=own)
+
+    def score(self, model: Any, scorer: Callable[..., float], y: Any) -> float:
+        weights = {} if self.sample_weight is None else {"sample_weight": self.sample_weight}
+        try:
+            return float(scorer(model, self.X, y, **weights))
+        except AttributeError as error:
+            if "predict_proba" not in str(error):
+                raise
+            raise ValueError(
+                "This scoring needs probabilities, which only the logistic loss gives."
+            ) from error
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> Array:
+    """A non-negative float for each row, not all of them zero."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = row_numbers("sample_weight", sample_weight, n_rows)
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative at row {np.argmax(weights < 0)}.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
+    return weights
+
+
+def row_numbers(argument: str, given: Any, n_rows: int) -> Array:
+    """A finite float for each row, from those or from one for all."""
+    numbers = finite(argument, np.full(n_rows, given) if np.isscalar(given) else given)
+    if numbers.shape != (n_rows,):
+        raise ValueError(f"{argument} has shape {numbers.shape}, but X has {n_rows} rows.")
+    return numbers
+
+
+def finite(argument: str, given: Any) -> Array:
+    """Floats of one or two dimensions. The first row that has none is named."""
+    numbers: Array = check_array(
+        given, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=argument
+    )
+    if not np.isfinite(numbers).all():
+        place = tuple(np.argwhere(~np.isfinite(numbers))[0])
+        what = "NaN" if np.isnan(numbers[place]) else "infinity"
+        raise ValueError(f"{argument} contains {what} at row {place[0]}.")
+    return numbers
+
+
+def as_scorer(scoring: Any) -> Callable[..., float] | None:
+    if not (scoring is None or callable(scoring) or scoring in get_scorer_names()):
+        raise ValueError(f"scoring must be a scikit-learn scorer or its name, not {scoring!r}.")
+    scorer: Callable[..., float] | None = get_scorer(scoring)
+    return scorer
+
+
+def shuffled_strata(strata: Array, weights: Array, seed: int) -> Array:
+    """The rows with any weight, stratum by stratum, and in random order within each."""
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(weights))
+    return rows[np.argsort(strata[rows], kind="stable")]
+
+
+def choose_rows(
+    strata: Array, weights: Array, fraction: float, seed: int, kind: str = "row"
+) -> Array:
+    """A share of each stratum's rows with any weight. Every stratum keeps a row to train on."""
+    rows = shuffled_strata(strata, weights, seed)
+    parts = np.split(rows, np.cumsum(np.bincount(strata[rows]))[:-1])
+    held = [part[: min(max(round(fraction * len(part)), 1), len(part) - 1)] for part in parts]
+    if not any(map(len, held)):
+        whose = "every class has" if len(parts) > 1 else "there is"
+        raise ValueError(f"No {kind} can be held out, since {whose} only one.")
+    return np.sort(np.concatenate(held))

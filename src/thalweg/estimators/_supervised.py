@@ -1,0 +1,253 @@
+"""The course of a fit to targets: the penalty, early stopping, and standard errors."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from thalweg._checks import as_seed, check_between, check_positive
+from thalweg._types import Array
+from thalweg.estimators import _inference
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._fitting import Plan, Problem, Solution
+from thalweg.estimators._linear_model import INPUT, LinearModel
+from thalweg.estimators._rollback import all_or_nothing
+from thalweg.estimators._rows import Rows, as_scorer, choose_rows
+from thalweg.estimators._summary import Summary
+from thalweg.losses import Loss
+from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._threads import Threads
+from thalweg.matrix._wrap import as_matrix
+from thalweg.penalties import Penalty
+from thalweg.penalties._penalty import Tailored
+from thalweg.solvers._driver import Control, Validation
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Supervised(LinearModel):
+    """A subclass reads its targets as `Rows`, and poses them as a `Plan` with its problems."""
+
+    _losses: ClassVar[settings.Catalogue]
+    _takes_custom_losses: ClassVar[bool] = True
+
+    loss: str | Loss
+    penalty: str | Penalty | None = "l2"
+    C: float = 1.0
+    l1_ratio: float = 0.5
+    penalty_weights: Any = None
+    bounds: Any = None
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int | None = 10
+    scoring: str | Callable[..., float] | None = None
+
+    def _read(self, rows: Rows, training: bool) -> Rows:
+        """The user's targets and weights, checked and in the subclass's own form.
+
+        The training rows set the attributes that describe the targets, such as `classes_`.
+        """
+        raise NotImplementedError
+
+    def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
+        raise NotImplementedError
+
+    def _judge(self, rows: Rows) -> float:
+        """The score on held-out rows, by `scoring`."""
+        raise NotImplementedError
+
+    def _part(self, number: int, rows: Rows) -> tuple[Self, Rows]:
+        """A model of just one of several problems, and the rows as that one sees them."""
+        raise NotImplementedError
+
+    def _held_out(self, rows: Rows, fraction: float, seed: int) -> Array:
+        return choose_rows(np.zeros(len(rows.weights), np.intp), rows.weights, fraction, seed)
+
+    def _after_solving(
+        self, plan: Plan, problems: list[Problem], rows: Rows, threads: Threads
+    ) -> None:
+        """A last step, while the threads are still there."""
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        self._loss()
+        settings.as_penalty(self.penalty, self.l1_ratio)
+        self._scorer()
+        check_positive("C", self.C)
+        check_positive("n_iter_no_change", self.n_iter_no_change, whole=True, optional=True)
+        check_positive("validation_fraction", self.validation_fraction)
+        check_between("validation_fraction", self.validation_fraction, 0, 1)
+
+    def _loss(self) -> Loss:
+        return settings.as_loss(self.loss, self._losses, self._takes_custom_losses)
+
+    def _scorer(self) -> Callable[..., float] | None:
+        return as_scorer(self.scoring)
+
+    @all_or_nothing
+    def _fit(self, given: Rows, validation: Rows) -> Self:
+        control, old = self._begin(given.X)
+        rows, held_out = self._split(self._checked(given, training=True, reset=True), validation)
+        with self._threads() as threads:
+            plan, problems = self._pose(self._matrix(rows.X, threads), rows, control)
+            plan, refusal = self._for_inference(plan, rows, early=held_out is not None)
+            watched = self._started(plan, problems, old)
+            if held_out is not None:
+                watched = [
+                    self._watched(p, k, len(problems), held_out) for k, p in enumerate(watched)
+                ]
+            self._keep_errors(self._solve(plan, watched, threads), plan, refusal)
+            self._after_solving(plan, problems, rows, threads)
+        self.n_samples_seen_ = int(np.count_nonzero(rows.weights))
+        self._warn_if_short()
+        return self
+
+    def _checked(self, rows: Rows, training: bool, reset: bool = False) -> Rows:
+        if rows.y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X = validate_data(self, rows.X, reset=reset, ensure_all_finite=not training, **INPUT)
+        return self._read(rows._replace(X=X), training)
+
+    def _score_on(self, given: Rows) -> float:
+        """What early stopping would make of the fitted model on the user's rows."""
+        rows, model = self._checked(given, training=False), copy.copy(self)
+        vars(model).pop("feature_names_in_", None)
+        return model._judge(rows)
+
+    def _split(self, rows: Rows, given: Rows) -> tuple[Rows, Rows | None]:
+        """The rows to train on, and those to stop early by."""
+        if any(part is not None for part in given):
+            if given.X is None or given.y is None:
+                raise ValueError("A validation set needs both X_val and y_val.")
+            try:
+                return rows, self._checked(given, training=False)
+            except ValueError as error:
+                raise ValueError(f"In the validation set: {error}") from None
+        if not self.early_stopping:
+            return rows, None
+        held = self._held_out(rows, self.validation_fraction, as_seed(self.random_state))
+        weights = rows.weights.copy()
+        weights[held] = 0  # So that X need not be cut.
+        return rows._replace(weights=weights), rows.take(held)
+
+    def _watched(self, problem: Problem, number: int, count: int, rows: Rows) -> Problem:
+        model, rows = self._part(number, rows) if count > 1 else (copy.copy(self), rows)
+        vars(model).pop("feature_names_in_", None)
+
+        def score(weights: Array) -> float:
+            model._set_weights([weights])
+            return model._judge(rows)
+
+        return problem._replace(validation=Validation(score, self.n_iter_no_change))
+
+    def _matrix(self, X: Any, threads: Threads) -> Matrix:
+        return as_matrix(X, bool(getattr(self, "fit_intercept", True)), threads)
+
+    def _penalised(
+        self,
+        X: Matrix,
+        weights: Array,
+        loss: Loss,
+        control: Control,
+        score_shape: tuple[int, ...] = (),
+    ) -> Plan:
+        """The plan for the user's own columns, with each score's weights penalised alike."""
+        penalty = settings.as_penalty(self.penalty, self.l1_ratio)
+        if self.penalty_weights is not None or self.bounds is not None:
+            # Without an intercept, the weight of the column of zeros is penalised like any other.
+            last = [] if X.constant else [penalty]
+            penalty = Tailored.joined([self._by_feature(), *last], math.prod(score_shape))
+        costs = settings.row_costs(self.C, weights)
+        return self._plan(X, costs, loss, penalty, control, score_shape=score_shape)
+
+    def _by_feature(self) -> Tailored:
+        penalty = settings.as_penalty(self.penalty, self.l1_ratio)
+        return settings.by_feature(penalty, self.penalty_weights, self.bounds, self.n_features_in_)
+
+    def _for_inference(self, plan: Plan, rows: Rows, early: bool) -> tuple[Plan, str | None]:
+        """The plan, asking for standard errors unless there is a reason not to."""
+        if not isinstance(self, Summarised):
+            return plan, None
+        lasso, ridge, *_ = plan.penalty.parts
+        reasons = {
+            "the l1 penalty chose its weights from the same rows: use penalty=None": np.any(lasso),
+            "the penalty shrinks the weights toward 0: use penalty=None": np.any(ridge),
+            "a weight near a bound has no normal distribution": self.bounds is not None,
+            "this loss is not a likelihood of these targets": not self._is_likelihood(plan.loss),
+            "class weights distort the likelihood": getattr(self, "class_weight", None) is not None,
+            "early stopping does not seek the optimum": early and self.n_iter_no_change is not None,
+            f"the model has more than {_inference.MOST_WEIGHTS:,} weights": (
+                plan.X.n_columns * math.prod(plan.score_shape) > _inference.MOST_WEIGHTS
+            ),
+        }
+        if refusal := next((reason for reason, holds in reasons.items() if holds), None):
+            return plan, refusal
+        unhurried = plan.solver.name == "auto" and not (self.max_iter or self.max_time)
+        tol = min(self.tol, _inference.EXACT_TOL) if unhurried else self.tol
+        return plan._replace(sample=_inference.Sample(rows.weights.sum(), self.C, tol)), None
+
+    def _keep_errors(self, solutions: list[Solution], plan: Plan, refusal: str | None) -> None:
+        if not isinstance(self, Summarised):
+            return
+        refusal = refusal or next((s.spread for s in solutions if isinstance(s.spread, str)), None)
+        self._forget_errors(refusal)
+        if plan.sample is None or refusal:
+            return
+        spreads = [np.array([self._parameters(w) for w in s.spread]) for s in solutions]
+        self.standard_errors_ = np.concatenate([np.linalg.norm(lines, axis=0) for lines in spreads])
+        if _inference.is_dispersed(plan.loss):
+            self.residual_df_ = float(plan.sample.size - len(spreads[0]))
+
+
+class Summarised:
+    """Gives `summary` to a `Supervised` estimator that can fit a likelihood."""
+
+    def summary(self: Any, level: float = 0.95) -> Summary:
+        """The estimates with their standard errors, p-values and intervals at this confidence.
+
+        It needs a likelihood loss and `penalty=None`. Where the errors would mislead, a
+        `ValueError` gives the reason. A sample weight counts as a number of copies of its row.
+        """
+        check_is_fitted(self, "coef_")
+        if getattr(self, "standard_errors_", None) is None:
+            reason = getattr(self, "summary_refusal_", "none were saved with it")
+            raise ValueError(f"This model has no standard errors, because {reason}.")
+        estimates = np.concatenate([self._parameters(weights) for weights in self._weights()])
+        names = self._parameter_names()
+        kept = [k for k, name in enumerate(names) if name is not None]
+        errors = self.standard_errors_[kept]
+        return Summary.of(
+            [names[k] for k in kept], estimates[kept], errors, self.residual_df_, level
+        )
+
+    def _is_likelihood(self, loss: Loss) -> bool:
+        raise NotImplementedError
+
+    def _parameters(self, weights: Array) -> Array:
+        """What a summary lists of a `Solution`'s weights. It is linear in them."""
+        return weights.T.ravel()
+
+    def _parameter_names(self) -> list[str | None]:
+        """A name for each of those, or None for one that the model does not have."""
+        raise NotImplementedError
+
+    def _names_under(self: Any, headings: list[Any]) -> list[str | None]:
+        """The features and the intercept, for each score."""
+        names = [*self._feature_names(), "intercept" if self.fit_intercept else None]
+        if len(headings) == 1:
+            return names
+        return [name and f"{heading}: {name}" for heading in headings for name in names]
+
+    def _feature_names(self: Any) -> list[str]:
+        numbers = range(first := self.index_base_ or 0, first + self.n_features_in_)
+        return list(getattr(self, "feature_names_in_", [f"x{j}" for j in numbers]))
+
+    def _forget_errors(self, refusal: str | None) -> None:
+        self.standard_errors_: Array | None = None
+        self.residual_df_: float | None = None
+        self.summary_refusal_ = refusal

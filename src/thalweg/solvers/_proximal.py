@@ -1,0 +1,152 @@
+"""Methods for the l1 penalty and for bounds, which keep the penalty exact in their local model."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.objectives._hessian import factoring_passes
+from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._objective import Trait
+from thalweg.solvers._line_search import NOISE
+from thalweg.solvers._local_models import ColumnModel, GramModel, LocalModel, ProductModel
+from thalweg.solvers._solver import Iterate, Solver
+
+# A working set takes in as many weights as it has, but at least so many, or this share of the rows.
+_LEAST_NEWCOMERS, _NEWCOMERS_PER_ROW = 20, 0.05
+_CHEAP_GRAM = 5.0  # Passes. A step by columns costs about as much.
+_MOST_ROUNDS = 50
+_SLOW = 0.6  # A sweep that gains more than this share of what the last one did is crawling.
+_LOOSEST_FORCING, _EXACT = 0.1, 1e-9
+_MOST_TRIALS = 60
+_DECREASE = 1e-4
+# A loss with straight pieces may leave a weight with no curvature at all, and so needs damping.
+_FIRST_DAMPING, _LEAST_DAMPING, _EASING = 1e-8, 1e-16, 0.1
+
+
+class _Course(NamedTuple):
+    damping: float  # Times each column's squared norm, which is added to its curvature.
+    patience: float = _CHEAP_GRAM  # The passes that are worth spending on a Hessian.
+
+
+class _Proximal(Solver):
+    """Lower the model in a working set, and then search along the line to the result.
+
+    The working set holds the weights that are not at rest, and those of the others that are
+    pulled hardest. So a sparse solution never costs a visit to most columns.
+    """
+
+    needs = frozenset({Trait.LINEAR, Trait.SMOOTH})
+
+    @abstractmethod
+    def _lower(self, model: LocalModel, magnitude: float) -> None:
+        """Move the model's weights down it."""
+
+    def iterate(self, start: Iterate) -> Iterator[Iterate]:
+        point, seed = cast(LinearPoint, start.point), np.array([start.seed], np.uint64)
+        f = point.objective
+        least = _LEAST_DAMPING * (f.loss.piecewise and Trait.QUADRATIC not in f.traits)
+        fresh = _Course(least and _FIRST_DAMPING)
+        damping, patience = start.state if isinstance(start.state, _Course) else fresh
+        while len(chosen := _working_set(point)):
+            smooth, passes = cast(LinearPoint, point.unbounded), f.passes
+            added = damping * _squares(f, chosen) if damping else np.zeros(len(chosen))
+            model = _kind_of_model(f, chosen, patience)(smooth, chosen, added, seed)
+            self._lower(model, point.magnitude)
+            if not (found := _search(smooth, model)):
+                return
+            point, share, promised = found
+            if share < 1:  # Add the curvature that would have made the model take this step.
+                move = model.x - model.start
+                damping += (1 / share - 1) * promised / float(move**2 @ _squares(f, chosen))
+            else:
+                damping = max(_EASING * damping, least)
+            patience = max(patience, (f.passes - passes) * (not isinstance(model, GramModel)))
+            yield Iterate(point, state=_Course(damping, patience), seed=int(seed[0]))
+
+
+@dataclass(frozen=True)
+class CoordinateDescent(_Proximal):
+    """One sweep of the working set, in random order (Tseng and Yun, 2009).
+
+    Each step minimises the loss's quadratic model plus the penalty in one weight, which for the
+    squared loss is exact.
+    """
+
+    name = "cd"
+
+    def _lower(self, model: LocalModel, magnitude: float) -> None:
+        model.sweep()
+
+
+@dataclass(frozen=True)
+class ProxNewton(_Proximal):
+    """Sweeps until the model is all but minimised (Yuan, Ho and Lin, 2012).
+
+    Where they crawl, Newton steps among the weights that are not at rest help them on.
+    """
+
+    name = "prox-newton"
+
+    def _lower(self, model: LocalModel, magnitude: float) -> None:
+        total = previous = model.sweep()
+        exact = isinstance(model, GramModel)  # Its steps cost little beside forming it.
+        for _ in range(_MOST_ROUNDS):
+            gain = swept = model.sweep()
+            if exact or swept > _SLOW * previous:
+                gain += model.descend_face()
+            total, previous = total + gain, swept
+            forcing = min(_LOOSEST_FORCING, math.sqrt(max(total, 0) / (magnitude or 1.0)))
+            if not gain > (_EXACT if exact else forcing) * total:
+                return
+
+
+def _working_set(point: LinearPoint) -> Array:
+    f, pulls = point.objective, np.abs(point.gradient)
+    inside = (point.w != 0) | (f.tailored.lasso == 0)
+    if point.free is not None:
+        inside &= point.free
+    if not pulls.any():
+        return np.arange(0)
+    newcomers = np.flatnonzero((pulls > 0) & ~inside)
+    room = max(_LEAST_NEWCOMERS, int(_NEWCOMERS_PER_ROW * f.profile.n_live), int(inside.sum()))
+    if len(newcomers) > room:
+        newcomers = newcomers[np.argpartition(-pulls[newcomers], room)[:room]]
+    inside[newcomers] = True
+    return np.flatnonzero(inside)
+
+
+def _kind_of_model(f: LinearObjective, chosen: Array, patience: float) -> type[LocalModel]:
+    n_columns = 1 + np.count_nonzero(np.diff(chosen // f.n_scores))
+    if factoring_passes(f, n_columns) <= patience:
+        return GramModel
+    return ColumnModel if f.has_columns else ProductModel
+
+
+def _squares(f: LinearObjective, chosen: Array) -> Array:
+    return np.asarray(f.column_norms[chosen // f.n_scores] ** 2)
+
+
+def _search(point: LinearPoint, model: LocalModel) -> tuple[LinearPoint, float, float] | None:
+    """The point reached, the share of the step that it took, and what the whole one promised."""
+    move, lasso = model.x - model.start, model.penalty.lasso
+    promised = float(lasso @ (np.abs(model.start) - np.abs(model.x)) - model.gradient @ move)
+    if not move.any():
+        return None
+    direction, share = np.zeros(len(point.w)), 1.0
+    direction[model.chosen] = move
+    ray, level = point.along(direction), point.value * (1 + NOISE)
+    for _ in range(_MOST_TRIALS):
+        trial = ray(share)
+        if trial.value <= level - _DECREASE * share * promised:
+            reached = cast(LinearPoint, trial.point())
+            if share == 1:
+                reached.w[model.chosen] = model.x  # Adding the move back can miss a bound.
+            return reached, share, max(promised, 0.0)
+        excess = trial.value - point.value + share * promised
+        share *= min(max(share * promised / (2 * excess), 0.1), 0.5) if excess > 0 else 0.1
+    return None

@@ -1,0 +1,79 @@
+"""Least squares by orthogonal factorisation, which never squares the columns' conditioning."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from scipy import linalg
+
+from thalweg._types import EPSILON, Array
+from thalweg.matrix._blocks import reads_rows
+from thalweg.matrix._matrix import BLAS_FLOP_COST, slices
+from thalweg.objectives._hessian import ridge
+from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._objective import Trait
+from thalweg.objectives._shard import Position, Shard
+from thalweg.solvers._solver import Iterate, Solver
+
+_PANEL_ENTRIES = 2**17  # A panel of rows stays in cache, and X is never copied whole.
+_RANK = 16 * EPSILON  # A direction that is weaker than this, among unit columns, is rounding.
+
+
+@dataclass(frozen=True)
+class QR(Solver):
+    """Householder's factorisation, a panel of rows at a time (Demmel and others, 2012).
+
+    One iteration solves the problem, and further ones refine the answer from its residuals. Of
+    several optima it takes the shortest, with the columns scaled to one length.
+    """
+
+    name = "qr"
+    needs = frozenset({Trait.QUADRATIC, Trait.FREE, Trait.SMALL, Trait.ROWS})
+
+    @staticmethod
+    def cost(f: LinearObjective) -> float:
+        """Of an iteration, in the units of `Matrix`. LAPACK's QR reaches a fifth of BLAS's peak."""
+        return (f.profile.n_live + f.size) * f.size * (10 * f.size * BLAS_FLOP_COST + 10)
+
+    def iterate(self, start: Iterate) -> Iterator[Iterate]:
+        point, last = cast(LinearPoint, start.point), np.inf
+        f = point.objective
+        roots = np.sqrt(ridge(f).ravel() / 2)
+        while True:
+            f.meter.count()
+            triangles = f.blocks.sum(_triangle, f.shards, point.positions)
+            penalty = np.column_stack([np.diag(roots), -roots * point.w])[roots > 0]
+            top = _factor(np.vstack([*triangles, penalty]))[: f.size]
+            step, gain = _solve(top[:, :-1], top[:, -1])
+            if not gain < last / 2:
+                return
+            point, last = f.at(point.w + step), gain
+            yield Iterate(point, slackness=0.0)
+
+
+def _solve(R: Array, b: Array) -> tuple[Array, float]:
+    """The x that minimises ‖Rx - b‖², and by how much that lowers it."""
+    lengths, x = np.linalg.norm(R, axis=0), np.zeros(R.shape[1])
+    if (used := lengths > 0).any():
+        scaled = R[:, used] / lengths[used]
+        x[used] = linalg.lstsq(scaled, b, _RANK * len(x) ** 0.5, lapack_driver="gelsy")[0]
+        x[used] /= lengths[used]
+    return x, float(np.sum(np.square(R @ x)))
+
+
+def _factor(panel: Array) -> Array:
+    return np.asarray(np.linalg.qr(panel, mode="r"))
+
+
+@reads_rows
+def _triangle(shard: Shard, position: Position) -> list[Array]:
+    """R for a block's weighted rows, with their residuals as a last column. Lists add up."""
+    X, live = shard.stored, np.flatnonzero(shard.costs)
+    R = np.empty((0, X.n_columns + 1))
+    for part in slices(len(live), max(4 * X.n_columns, _PANEL_ENTRIES // X.n_columns)):
+        rows = live[part]
+        residuals = shard.targets[rows] - position.scores[rows]
+        panel = np.column_stack([X.dense_rows(rows), np.full(len(rows), X.constant), residuals])
+        R = _factor(np.vstack([R, panel * np.sqrt(shard.costs[rows, None])]))
+    return [R]
