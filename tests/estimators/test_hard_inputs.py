@@ -154,7 +154,7 @@ def test_ctrl_c_ends_a_fit_in_every_thread(multiclass):
     ("labels", "message"),
     [
         (pd.Series(["a", "b", None, "a"], dtype="string"), "missing its label at row 2"),
-        (pd.Series([(1,), (1, 2), (), (1,)]), "several labels in a row"),
+        (pd.Series([(1,), (1, 2), 3, (1,)]), "sets of labels, but just 3 at row 2"),
         (np.array([0, 2.0**53, 0, 1]), "too large for floats to keep labels apart"),
         (np.zeros(4), "at least 2 classes"),
     ],

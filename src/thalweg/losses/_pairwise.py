@@ -20,6 +20,7 @@ class _Sweep(NamedTuple):
     """Rows in the order of a sweep. A row's partners have a lower level, and lead it by under 1."""
 
     edges: Array
+    tops: Array  # Each query's highest level.
     scores: Array
     levels: Array  # From 0 in each query.
     weights: Array
@@ -69,24 +70,24 @@ class _PairCurvature(QueryCurvature):
 def _sweeps(scores: Array, queries: Queries) -> tuple[Array, _Sweep, _Sweep]:
     order, edges = queries.order_by(scores), queries.edges
     scores, ranks, weights = scores[order], queries.ranks[order], queries.weights[order]
-    highest = np.repeat(np.maximum.reduceat(ranks, edges[:-1]), np.diff(edges))
-    mirrored = len(order) - edges[::-1], -scores[::-1], ranks[::-1].copy(), weights[::-1].copy()
-    return order, _Sweep(edges, scores, highest - ranks, weights), _Sweep(*mirrored)
+    tops = np.maximum.reduceat(ranks, edges[:-1])
+    upward = _Sweep(edges, tops, scores, np.repeat(tops, np.diff(edges)) - ranks, weights)
+    mirrored = len(order) - edges, tops, -scores, ranks, weights
+    return order, upward, _Sweep(*(array[::-1].copy() for array in mirrored))
 
 
 def _moments(sweep: _Sweep) -> Array:
     sums = np.zeros((len(sweep.scores), 2))
-    _add_shortfalls(sweep, np.empty((sweep.levels.max() + 1, 4)), sums)
+    _add_shortfalls(sweep, np.empty((sweep.tops.max() + 1, 4)), sums)
     return sums
 
 
 @kernel
 def _add_partners(sweep: _Sweep, values: Array, tree: Array, sums: Array) -> None:
     """Add to each row's sum the weighted values of its partners."""
-    edges, scores, levels, weights = sweep
+    edges, tops, scores, levels, weights = sweep
     for query in range(len(edges) - 1):
-        j, stop = edges[query], edges[query + 1]
-        top = levels[j:stop].max()
+        j, stop, top = edges[query], edges[query + 1], tops[query]
         tree[: top + 1] = 0
         for i in range(edges[query], stop):
             while j < stop and scores[j] - scores[i] < 1:
@@ -108,10 +109,9 @@ def _add_shortfalls(sweep: _Sweep, tree: Array, sums: Array) -> None:
     Sums of the scores and their squares would cancel. So a node holds the moments of the shortfalls
     as seen from the score at its last change, and a later score adds only positive terms.
     """
-    edges, scores, levels, weights = sweep
+    edges, tops, scores, levels, weights = sweep
     for query in range(len(edges) - 1):
-        j, stop = edges[query], edges[query + 1]
-        top = levels[j:stop].max()
+        j, stop, top = edges[query], edges[query + 1], tops[query]
         tree[: top + 1] = 0
         for i in range(edges[query], stop):
             while j < stop and scores[j] - scores[i] < 1:

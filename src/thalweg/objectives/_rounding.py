@@ -39,7 +39,7 @@ def doubt(point: "LinearPoint") -> float:
             f.blocks.sum(_worst_rivals, f.shards, point.positions, error) - point.located[1], 0
         )
     if shift.any():
-        shift = np.copysign(shift, f.blocks.sum(Shard.imbalance, f.shards, point.slopes)[0])
+        shift = np.copysign(shift, f.blocks.sum(_total_slope, f.shards, point.positions))
     elif blur == 0:
         return 0.0
     shifts = [shift, -shift] if shift.any() else [shift]
@@ -85,6 +85,10 @@ def _intercept_error(point: "LinearPoint") -> Array:
     columns, centres = f.profile.offsets
     sizes = np.abs(centres) @ np.abs(point.w.reshape(f.shape)[columns])
     return np.asarray(precision(len(columns)) * sizes)
+
+
+def _total_slope(shard: Shard, position: Position) -> Array:
+    return np.asarray(shard.costs @ position.slopes)
 
 
 def _worst_loss(shard: Shard, position: Position, shift: Array, blur: float) -> float:
