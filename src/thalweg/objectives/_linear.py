@@ -181,8 +181,7 @@ class LinearObjective(Objective):
     @property
     def escape_level(self) -> float:
         # Once every row is classified rightly, scaling the weights up lowers every loss.
-        lasso, ridge, *limits = self.penalty.parts
-        if np.any(lasso) or np.any(ridge) or any(np.any(np.isfinite(a) & (a != 0)) for a in limits):
+        if np.any(self.penalty.lasso) or np.any(self.penalty.ridge) or not self.penalty.is_conic:
             return 0.0
         return self.loss.separation_level * self.profile.least_cost
 
@@ -350,7 +349,7 @@ class LinearPoint(Point):
         return _rounding.doubt(self) if Trait.PENALISED in self.objective.traits else 0.0
 
     def cleared(self) -> "LinearPoint":
-        return _rounding.cleared(self) if Trait.PENALISED in self.objective.traits else self
+        return _rounding.cleared(self)
 
     def moved_to(self, other: LinearObjective) -> "LinearPoint":
         """The same weights under another loss on the same rows, without reading them."""

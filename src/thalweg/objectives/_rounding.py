@@ -54,10 +54,10 @@ def cleared(point: "LinearPoint") -> "LinearPoint":
     small that a shortfall of one rounding error outweighs it.
     """
     f = point.objective
-    if not f.loss.margin or f.penalty.is_bounded:
+    if not f.loss.margin:
         return point
     largest_loss = point.located[1] / f.profile.least_cost / f.loss.margin
-    if not largest_loss < 1:
+    if not (largest_loss < 1 and f.penalty.is_conic):
         return point
     shortfall = math.sqrt(largest_loss) if f.loss.smooth else largest_loss
     errors = (_score_error(point) + float(_intercept_error(point).max())) / f.loss.margin

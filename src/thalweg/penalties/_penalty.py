@@ -30,6 +30,11 @@ class Penalty:
     def is_bounded(self) -> bool:
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 
+    @property
+    def is_conic(self) -> bool:
+        """Whether the bounds let any weights within them be scaled up."""
+        return not any(np.any(np.isfinite(side) & (side != 0)) for side in (self.lower, self.upper))
+
     def value(self, w: Array) -> float:
         """R(w), for w within the bounds."""
         kinked = np.sum(self.lasso * np.abs(w)) if np.any(self.lasso) else 0.0

@@ -6,18 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
+import numpy as np
+
 from thalweg._types import EPSILON
 from thalweg.objectives._linear import LinearPoint
 from thalweg.objectives._objective import Dual, Trait
 from thalweg.objectives._smoothing import complementarity, movement, natural_width, smoothed
 from thalweg.solvers._adaptive_newton import AdaptiveNewton
+from thalweg.solvers._proximal import ProxNewton
 from thalweg.solvers._solver import Iterate, Solver
 
 _COLD_WIDTH = 1.0  # In units of `natural_width`.
 _WARM_WIDTH = 0.1
 _LEAST_WIDTH = 1e-12
 _NARROWING = 0.25
-_CAUTION = 100.0
+_CAUTION = 100.0  # A step's gain may understate the error left by about this factor.
 _EASY_STEPS = 8  # A round that took more Newton steps keeps its width, since narrower is harder.
 _MOST_STEPS = 100  # A round that fails to finish is followed by a wider one.
 
@@ -40,32 +43,37 @@ class AugmentedLagrangian(Solver):
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
         point = cast(LinearPoint, start.point)
-        f, unit = point.objective, natural_width(point.objective)
+        f = point.objective
+        unit, penalised = natural_width(f), Trait.PENALISED in f.traits
+        # Without the l2 penalty's curvature, a round on all but separable rows gains only a row a
+        # step. Damped steps, and a start from a much softer loss, keep that in check.
+        newton = AdaptiveNewton() if Trait.RIDGE in f.traits else ProxNewton()
+        softened = penalised and Trait.RIDGE not in f.traits
+        widest = unit * _COLD_WIDTH * (math.sqrt(max(f.profile.stiffness, 1)) if softened else 1)
         if isinstance(start.state, _Round):
             current = start.state
-        elif start.dual is None:
-            current = _Round(point.slopes, _COLD_WIDTH * unit)
+        elif start.dual is not None:
+            current = _Round(start.dual, unit * _WARM_WIDTH)
         else:
-            current = _Round(start.dual, _WARM_WIDTH * unit)
+            current = _Round(
+                f.blocks.map(np.zeros_like, point.slopes) if softened else point.slopes, widest
+            )
         while True:
             inner, narrowing = smoothed(point, *current), 1 / _NARROWING
-            steps = itertools.islice(AdaptiveNewton().iterate(Iterate(inner)), _MOST_STEPS)
-            for n_steps, step in enumerate(steps, 1):
-                previous, inner = inner, cast(LinearPoint, step.point)
-                gain = previous.value - inner.value
-                stuck = gain <= 4 * EPSILON * inner.value
-                if _is_solved(inner, current, 0.0 if stuck else gain):
+            steps = itertools.chain(newton.iterate(Iterate(inner)), [None])  # None gains nothing.
+            for n_steps, step in enumerate(itertools.islice(steps, _MOST_STEPS), 1):
+                previous, inner = inner, cast(LinearPoint, step.point) if step else inner
+                gain, noise = previous.value - inner.value, 4 * EPSILON * inner.value
+                if _is_solved(inner, current, max(gain, noise)) if penalised else gain <= noise:
                     narrowing = _NARROWING if n_steps <= _EASY_STEPS else 1.0
                     break
-                if stuck:  # The multipliers inherit the scores' rounding, divided by the width.
+                if gain <= noise:  # The multipliers inherit the scores' rounding over the width.
                     break
                 yield Iterate(inner.moved_to(f), inner.slopes, math.inf, current)
             point = inner.moved_to(f)
-            width = unit * max(
-                min(current.width / unit * narrowing, _COLD_WIDTH), _least_width(point)
-            )
+            width = max(min(current.width * narrowing, widest), unit * _least_width(point))
             current = _Round(inner.slopes, width)
-            slack = None if Trait.PENALISED in f.traits else complementarity(point, inner.slopes)
+            slack = None if penalised else complementarity(point, inner.slopes)
             yield Iterate(point, inner.slopes, slack, current, slackness=slack)
 
 
@@ -74,17 +82,15 @@ def _least_width(point: LinearPoint) -> float:
     f = point.objective
     if Trait.PENALISED not in f.traits:
         return _LEAST_WIDTH
-    return _LEAST_WIDTH * f.null.value / point.cleared().value
+    return _LEAST_WIDTH * f.null.value / (point.cleared().value or 1.0)
 
 
 def _is_solved(point: LinearPoint, current: _Round, gain: float) -> bool:
     """Whether the error left is small beside the multipliers' move (Rockafellar, 1976).
 
     Only under the l2 penalty does the gradient bound that error. Otherwise the last step's gain
-    stands in for it, and without a penalty the minimum must be exact.
+    stands in for it.
     """
     traits = point.objective.traits
-    if Trait.PENALISED not in traits:
-        return gain == 0
     error = float(point.gradient @ point.gradient) if Trait.RIDGE in traits else _CAUTION * gain
     return error <= current.width * movement(point, current.multipliers)

@@ -1,6 +1,7 @@
 """What a run knows of the optimum: the best point above it, and the best bound below it."""
 
 import math
+from dataclasses import replace
 
 from thalweg.objectives._objective import Bound, Objective, Trait
 from thalweg.solvers._gauge import Gauge
@@ -59,7 +60,7 @@ class Bracket(Gauge):
         point = iterate.point.cleared()
         decrease = self.point.ceiling - point.ceiling
         if not self.certified:
-            self._bound = self._estimate(iterate, decrease, last)
+            self._bound = self._estimate(replace(iterate, point=point), decrease, last)
         else:
             self._prove(iterate)
             if last and self.value == self._null_value <= point.value:  # It may be optimal.
@@ -104,7 +105,7 @@ class Bracket(Gauge):
 
     def _estimate(self, iterate: Iterate, decrease: float, last: bool) -> Bound:
         value, negligible = iterate.point.value, self.expected_target
-        if value <= _ZERO * self._null_value:
+        if min(value, self.value) <= _ZERO * self._null_value:
             return Bound(_ZERO * self._null_value, 0.0)
         if iterate.slackness is not None:
             excess = iterate.slackness

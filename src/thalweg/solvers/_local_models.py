@@ -24,6 +24,7 @@ from thalweg.solvers._shuffle import shuffle
 
 _MOST_PRODUCTS = 100  # In one Newton step.
 _FORCING = 0.05  # Such a step ends once its products add less than this share of its decrease.
+_FIRMNESS = 1e-12  # Keeps rounding from passing for descent along a direction that is flat.
 _SHARES = 1.0, 0.25, 0.06  # Of a step, to try with the weights that cross a bound put back on it.
 
 
@@ -109,7 +110,9 @@ class GramModel(LocalModel):
         columns = np.unique(self.chosen // f.n_scores)
         columns = columns[columns < f.shape[0] - 1]
         places = np.searchsorted(f.weights_of(columns), self.chosen)
-        return _hessian.of_columns(f, self.point.curvature, columns)[np.ix_(places, places)]
+        gram = _hessian.of_columns(f, self.point.curvature, columns)[np.ix_(places, places)]
+        gram.flat[:: len(gram) + 1] *= 1 + _FIRMNESS
+        return gram
 
     @lazy
     def diagonal(self) -> Array:

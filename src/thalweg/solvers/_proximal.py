@@ -11,8 +11,8 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.objectives._hessian import factoring_passes
 from thalweg.objectives._linear import LinearObjective, LinearPoint
-from thalweg.objectives._objective import Trait
-from thalweg.solvers._line_search import NOISE
+from thalweg.objectives._objective import Trait, Trial
+from thalweg.solvers._line_search import NOISE, StrongWolfe
 from thalweg.solvers._local_models import ColumnModel, GramModel, LocalModel, ProductModel
 from thalweg.solvers._solver import Iterate, Solver
 
@@ -22,7 +22,7 @@ _CHEAP_GRAM = 5.0  # Passes. A step by columns costs about as much.
 _MOST_ROUNDS = 50
 _SLOW = 0.6  # A sweep that gains more than this share of what the last one did is crawling.
 _LOOSEST_FORCING, _EXACT = 0.1, 1e-9
-_MOST_TRIALS = 60
+_EXACT_SEARCH = StrongWolfe(decrease=1e-6, curvature=0.01)
 _DECREASE = 1e-4
 # A loss with straight pieces may leave a weight with no curvature at all, and so needs damping.
 _FIRST_DAMPING, _LEAST_DAMPING, _EASING = 1e-8, 1e-16, 0.1
@@ -137,16 +137,19 @@ def _search(point: LinearPoint, model: LocalModel) -> tuple[LinearPoint, float, 
     promised = float(lasso @ (np.abs(model.start) - np.abs(model.x)) - model.gradient @ move)
     if not move.any():
         return None
-    direction, share = np.zeros(len(point.w)), 1.0
+    direction = np.zeros(len(point.w))
     direction[model.chosen] = move
-    ray, level = point.along(direction), point.value * (1 + NOISE)
-    for _ in range(_MOST_TRIALS):
-        trial = ray(share)
-        if trial.value <= level - _DECREASE * share * promised:
-            reached = cast(LinearPoint, trial.point())
-            if share == 1:
-                reached.w[model.chosen] = model.x  # Adding the move back can miss a bound.
-            return reached, share, max(promised, 0.0)
-        excess = trial.value - point.value + share * promised
-        share *= min(max(share * promised / (2 * excess), 0.1), 0.5) if excess > 0 else 0.1
-    return None
+    ray = point.along(direction)
+    trial = ray(1.0)
+    if trial.value <= point.value * (1 + NOISE) - _DECREASE * promised:
+        reached = cast(LinearPoint, trial.point())
+        reached.w[model.chosen] = model.x  # Adding the move back can miss a bound.
+        return reached, 1.0, promised
+    if not promised > 0:
+        return None
+    # The step has met rows that the model did not see. Only a search that goes on until they push
+    # back brings them into the next model.
+    trial = _EXACT_SEARCH._search(
+        Trial(0.0, point.value, lambda: -promised, lambda: point), ray, 0.5
+    )
+    return (cast(LinearPoint, trial.point()), trial.step, promised) if trial.step else None
