@@ -5,14 +5,13 @@ timing, and returns `fit(tol)`, which is timed. `fit` returns a function that re
 coefficients and the intercept, again outside the timing.
 """
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy import sparse
-
-import thalweg as tw
 
 THREADS = 2
 NO_CAP = 1_000_000  # Iterations: the tolerance or the clock ends every fit.
@@ -33,10 +32,30 @@ def for_row(row, X):
     yield Contestant(THALWEG, partial(_thalweg, intercept=False))
     yield Contestant(WITH_INTERCEPT, partial(_thalweg, intercept=True), intercept=True)
     # A strong peer early on lets the race abandon the weak ones sooner.
-    if row.loss == "logistic" and not row.multinomial and X.shape[1] < 1000:
+    if row.penalty == "l1":
+        yield from _for_l1(row)
+    elif row.joint and row.loss == "hinge":
+        yield Contestant("LIBLINEAR -s 4", partial(_liblinear, flags="-s 4"))
+    else:
+        yield from _for_l2(row, X)
+
+
+def _for_l1(row):
+    yield Contestant("Snap ML", _snapml)
+    if row.loss == "logistic":
+        for flags in (f"-s 6 -m {THREADS}", "-s 6"):
+            yield Contestant(f"LIBLINEAR {flags}", partial(_liblinear, flags=flags))
+    else:
+        yield Contestant("scikit-learn Lasso", partial(_lasso, library="sklearn.linear_model"))
+    yield Contestant("celer", partial(_lasso, library="celer"))
+    yield Contestant("Cyanure auto", partial(_cyanure, solver="auto"))
+
+
+def _for_l2(row, X):
+    if row.loss == "logistic" and not row.joint and X.shape[1] < 1000:
         for dtype in (np.float32, np.float64):
             yield _scikit_learn("newton-cholesky", dtype)
-    if not row.multinomial:
+    if not row.joint:
         yield Contestant("Snap ML", _snapml)
         for solver in {"logistic": (7, 0), "squared_hinge": (1, 2), "hinge": (3,)}[row.loss]:
             for threads in ("",) if solver == 7 else (f" -m {THREADS}", ""):
@@ -61,8 +80,17 @@ def _estimator(make, X, y, read=lambda model: (model.coef_, 0.0)):
 
 
 def _thalweg(row, X, y, intercept):
-    make = partial(tw.LinearClassifier, row.loss, C=row.C, fit_intercept=intercept, n_jobs=THREADS)
+    make = partial(row.estimator, fit_intercept=intercept, n_jobs=THREADS)
     return _estimator(make, X, y, lambda model: (model.coef_, model.intercept_))
+
+
+def _lasso(row, X, y, library):
+    peer = importlib.import_module(library)
+    if row.loss == "logistic":
+        make = partial(peer.LogisticRegression, C=row.C, max_iter=1000)
+    else:
+        make = partial(peer.Lasso, 1 / (2 * row.C * len(y)), fit_intercept=False, max_iter=1000)
+    return _estimator(make, sparse.csc_matrix(X), y.astype(np.float64))
 
 
 def _logistic_regression(row, X, y, solver, dtype):
@@ -82,20 +110,24 @@ def _linear_svc(row, X, y):
 def _snapml(row, X, y):
     import snapml
 
-    kind = snapml.LogisticRegression
-    if row.loss != "logistic":
-        kind = partial(snapml.SupportVectorMachine, loss=row.loss)
-    make = partial(kind, regularizer=1 / row.C, n_jobs=THREADS, max_iter=NO_CAP)
+    kinds = {"logistic": snapml.LogisticRegression, "squared": snapml.LinearRegression}
+    kind = kinds.get(row.loss, partial(snapml.SupportVectorMachine, loss=row.loss))
+    halved = 0.5 if row.loss == "squared" else 1.0  # Its squared loss has a factor ½.
+    make = partial(kind, regularizer=halved / row.C, n_jobs=THREADS, max_iter=NO_CAP)
+    if row.penalty == "l1":
+        make = partial(make, penalty="l1", dual=False)
     return _estimator(make, _matrix(X, np.float32), y.astype(np.float32))
 
 
 def _cyanure(row, X, y, solver):
     from cyanure.estimators import Classifier
 
-    halved = 0.5 if row.loss == "squared_hinge" else 1.0  # Its squared hinge has a factor ½.
+    halved = 0.5 if "squared" in row.loss else 1.0  # Its squared losses have a factor ½.
+    loss = row.loss.replace("squared_", "sq").replace("squared", "square")
     make = partial(
         Classifier,
-        loss="multiclass-logistic" if row.multinomial else row.loss.replace("squared_", "sq"),
+        loss="multiclass-logistic" if row.joint else loss,
+        penalty=row.penalty,
         lambda_1=halved / (row.C * len(y)),
         solver=solver,
         fit_intercept=False,
@@ -119,6 +151,9 @@ def _liblinear(row, X, y, flags):
     problem = liblinear.problem(y.astype(np.float64), sparse.csr_matrix(X, copy=True))
 
     def read(model):
+        if row.joint:
+            table = np.ctypeslib.as_array(model.w, (X.shape[1], model.nr_class))
+            return table.T[np.argsort(model.get_labels())], 0.0
         return np.ctypeslib.as_array(model.w, (X.shape[1],)) * model.label[0], 0.0
 
     return lambda tol: partial(read, liblinear.train(problem, f"{flags} -c {row.C} -e {tol} -q"))

@@ -7,7 +7,6 @@ import time
 import warnings
 from dataclasses import dataclass, field
 
-import thalweg as tw
 from benchmarks import contestants
 
 ACCURACIES = (1e-3, 1e-6)
@@ -135,5 +134,5 @@ def _repeat(runners, accuracy, cap):
 
 def _optimum_with_intercept(row, X, y):
     """No optimum is published for this problem, so take a proven lower bound on it."""
-    report = tw.LinearClassifier(row.loss, C=row.C, tol=1e-9).fit(X, y).report_
+    report = row.estimator(tol=1e-8).fit(X, y).report_
     return report.objective * (1 - report.gap)

@@ -15,8 +15,15 @@ from benchmarks.contestants import THALWEG, WITH_INTERCEPT
 from benchmarks.race import ACCURACIES
 from thalweg.solvers._catalogue import SOLVERS
 
-PACKAGES = ("numba", "numpy", "scikit-learn", "liblinear-multicore", "snapml", "cyanure")
-COLOURS = {"thalweg": "C3", "LIBLINEAR": "C0", "scikit-learn": "C1", "Snap": "C2", "Cyanure": "C4"}
+PACKAGES = ("numba", "numpy", "scikit-learn", "liblinear-multicore", "snapml", "cyanure", "celer")
+COLOURS = {
+    "thalweg": "C3",
+    "LIBLINEAR": "C0",
+    "scikit-learn": "C1",
+    "Snap": "C2",
+    "Cyanure": "C4",
+    "celer": "C5",
+}
 
 
 def speed_table(races):

@@ -21,25 +21,46 @@ class Row:
     C: float
     optimum: float  # The best known value, without an intercept.
     cap: float  # Seconds after which a single fit is abandoned.
-    multinomial: bool = False
+    joint: bool = False  # Whether it has a score for each class.
+    penalty: str = "l2"
 
     @property
     def name(self):
-        loss = "multinomial" if self.multinomial else self.loss.replace("_", " ")
+        loss = NAMES.get((self.loss, self.joint, self.penalty), self.loss.replace("_", " "))
         return f"{loss}, {self.dataset}, C={self.C:g}"
+
+    def estimator(self, **settings):
+        """Ours, unfitted."""
+        multiclass = "joint" if self.joint else "auto"
+        model = tw.LinearClassifier(
+            self.loss, penalty=self.penalty, C=self.C, multiclass=multiclass
+        )
+        return model.set_params(**settings)
 
     def objective(self, X, y, coef, intercept=0.0):
         """The objective at `coef`, which has a row for each score."""
         coef = np.asarray(coef, dtype=np.float64).reshape(-1, X.shape[1])
         scores = X @ coef.T + intercept
-        if self.multinomial:
-            losses = logsumexp(scores, axis=1) - scores[np.arange(len(y)), y]
+        if self.joint:
+            rivals = scores - scores[np.arange(len(y)), y, None]
+            margins = np.arange(len(coef)) != y[:, None]
+            losses = (
+                (rivals + margins).max(axis=1) if self.loss == "hinge" else logsumexp(rivals, 1)
+            )
         else:
             losses = MARGIN_LOSSES[self.loss](y * scores[:, 0])
-        return 0.5 * np.sum(coef**2) + self.C * losses.sum()
+        penalty = np.abs(coef).sum() if self.penalty == "l1" else 0.5 * np.sum(coef**2)
+        return penalty + self.C * losses.sum()
 
 
+NAMES = {
+    ("logistic", True, "l2"): "multinomial",
+    ("hinge", True, "l2"): "Crammer-Singer",
+    ("logistic", False, "l1"): "L1 logistic",
+    ("squared", False, "l1"): "lasso",
+}
 MARGIN_LOSSES = {
+    "squared": lambda margins: (1 - margins) ** 2,
     "logistic": lambda margins: np.logaddexp(0, -margins),
     "hinge": lambda margins: np.maximum(0, 1 - margins),
     "squared_hinge": lambda margins: np.maximum(0, 1 - margins) ** 2,
@@ -54,8 +75,11 @@ ROWS = [
     Row("hinge", "imdb", 1, 10437.118908, cap=5),
     Row("logistic", "imdb-bigram", 10, 41391.4697202, cap=5),
     Row("logistic", "fashion-binary", 1, 11068.7080622, cap=15),
-    Row("logistic", "news20", 1, 14137.441597, cap=10, multinomial=True),
-    Row("logistic", "fashion", 1, 21940.0704216, cap=60, multinomial=True),
+    Row("logistic", "news20", 1, 14137.441597, cap=10, joint=True),
+    Row("logistic", "fashion", 1, 21940.0704216, cap=60, joint=True),
+    Row("logistic", "imdb", 1, 14965.4411273, cap=10, penalty="l1"),
+    Row("squared", "imdb", 0.1, 2580.98967181, cap=10, penalty="l1"),
+    Row("hinge", "news20", 1, 1956.381685, cap=30, joint=True),
 ]
 
 

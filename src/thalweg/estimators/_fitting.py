@@ -15,6 +15,7 @@ from thalweg.estimators._monitor import Monitor
 from thalweg.losses import Loss
 from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._shared import SharedMatrix
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._linear import LinearObjective, LinearPoint
 from thalweg.objectives._objective import Trait
@@ -56,7 +57,6 @@ class Plan(NamedTuple):
     score_shape: tuple[int, ...] = ()  # Of one row's scores.
     null: Array | None = None  # The null model's weights, if `Loss.best_constant` cannot say.
     baseline: float = 0.0
-    cuts: Array | None = None  # Where blocks may end, if not after any row.
     sample: _inference.Sample | None = None  # Given if standard errors are wanted.
 
 
@@ -86,9 +86,10 @@ def fit_all(
 
 
 def _objective(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
-    whole, edges = Shard(plan.X, plan.loss, targets, plan.costs), plan.X.edges(threads.count)
-    if plan.cuts is not None:
-        edges = sorted({0, *plan.cuts[np.searchsorted(plan.cuts, edges[1:])].tolist()})
+    X, edges = plan.X, plan.X.edges(threads.count)
+    if not plan.loss.rowwise:
+        X, edges = SharedMatrix.over(X, threads), [0, X.n_rows]
+    whole = Shard(X, plan.loss, targets, plan.costs)
     blocks = LocalBlocks(edges, threads, math.prod(plan.score_shape))
     if plan.null is None:
         f = LinearObjective.in_memory(whole, plan.penalty, blocks)

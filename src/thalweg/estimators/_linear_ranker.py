@@ -106,9 +106,7 @@ class LinearRanker(Supervised):
             raise ValueError("There is nothing to rank: each query has one sample, or one grade.")
         X = replace(X, constant=0.0)  # Still centred, which moves all scores alike.
         plan = self._penalised(X, rows.weights, self._loss(), control)
-        return plan._replace(null=np.zeros(X.n_columns), cuts=queries.cuts()), [
-            Problem(lambda: queries)
-        ]
+        return plan._replace(null=np.zeros(X.n_columns)), [Problem(lambda: queries)]
 
     def _judge(self, rows: Rows) -> float:
         return float(self._scorer()(rows.y, self.predict(rows.X), rows.extra))

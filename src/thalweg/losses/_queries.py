@@ -52,12 +52,6 @@ class Queries:
         """For each row, the weighted sum over its query."""
         return np.bincount(self.codes, self.weights * values)[self.codes]
 
-    def cuts(self) -> Array:
-        """The row numbers at which the rows can be cut without dividing a query."""
-        rows, last = np.arange(len(self.ids)), np.zeros(len(self.edges) - 1, np.intp)
-        np.maximum.at(last, self.codes, rows)
-        return np.flatnonzero(np.maximum.accumulate(last[self.codes]) == rows) + 1
-
 
 def query_numbers(qid: Any, n_rows: int) -> Array:
     """Number the user's query ids, of any type that can be sorted. None is one query for all."""

@@ -145,9 +145,9 @@ class Matrix(ABC):
     def rmatvec(self, r: Array) -> Array:
         """Xᵀr."""
 
-    @abstractmethod
     def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
-        """Xᵀ(D(Xv)), reading X once."""
+        """Xᵀ(D(Xv)). A stored matrix fuses the two products, and reads its rows once."""
+        return self.rmatvec(curvature.times(self.matvec(v)))
 
     @abstractmethod
     def column_squares(self, weights: Array) -> Array:

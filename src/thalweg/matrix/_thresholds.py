@@ -12,7 +12,7 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array
-from thalweg.matrix._matrix import Matrix, RowCurvature
+from thalweg.matrix._matrix import Matrix
 
 _COPY_COST = 6
 
@@ -59,9 +59,6 @@ class ThresholdMatrix(Matrix):
 
     def rmatvec(self, r: Array) -> Array:
         return self._joined(self.base.rmatvec(self._by_source(r)), self._by_kind(r) @ self.gaps)
-
-    def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
-        return self.rmatvec(curvature.times(self.matvec(v)))
 
     def column_squares(self, weights: Array) -> Array:
         squares = self.base.column_squares(self._by_source(weights))

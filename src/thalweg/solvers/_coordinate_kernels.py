@@ -51,6 +51,18 @@ class Reach(NamedTuple):
             total += value * (line[i] if shared is None else line[i] - coupling[i] * shared[i])
         return total
 
+    def survey(self, at: int, own: Array, shared: Array | None) -> tuple[float, float]:
+        """The same, and the weight's entry on the diagonal of XᵀDX."""
+        j, k, total, square = self.columns[at], self.scores[at], 0.0, 0.0
+        line, diagonal, coupling = own[k], self.diagonal[k], self.coupling[k]
+        for place in self.lines.entries(j):
+            i, value = self.lines.entry(j, place)
+            total += value * (line[i] if shared is None else line[i] - coupling[i] * shared[i])
+            square += (
+                (diagonal[i] if shared is None else diagonal[i] - coupling[i] ** 2) * value * value
+            )
+        return total, max(square, 0.0)
+
     def scatter(self, at: int, move: float, own: Array, shared: Array | None) -> None:
         """Add to s what a move of that weight does to the scores."""
         j, k = self.columns[at], self.scores[at]
@@ -79,18 +91,14 @@ def sweep_gram(state: Coordinates, gram: Array, bent: Array, order: Array) -> fl
 def sweep_columns(
     state: Coordinates, reach: Reach, own: Array, shared: Array | None, order: Array
 ) -> float:
-    """The same from the columns. A weight's curvature is found at its first visit."""
+    """The same from the columns."""
     gain = 0.0
     for at in order:
-        if state.diagonal[at] < 0:
-            j, k, total = reach.columns[at], reach.scores[at], 0.0
-            diagonal, coupling = reach.diagonal[k], reach.coupling[k]
-            for place in reach.lines.entries(j):
-                i, value = reach.lines.entry(j, place)
-                entry = diagonal[i] if shared is None else diagonal[i] - coupling[i] ** 2
-                total += entry * value * value
-            state.diagonal[at] = max(total, 0.0)
-        move, gained = state.step(at, reach.gather(at, own, shared))
+        if state.diagonal[at] < 0:  # A weight's curvature is found at its first visit.
+            bent, state.diagonal[at] = reach.survey(at, own, shared)
+        else:
+            bent = reach.gather(at, own, shared)
+        move, gained = state.step(at, bent)
         if move != 0:
             gain += gained
             reach.scatter(at, move, own, shared)

@@ -20,7 +20,8 @@ from thalweg.solvers._solver import Iterate, Solver
 _LEAST_NEWCOMERS, _NEWCOMERS_PER_ROW = 20, 0.05
 _CHEAP_GRAM = 5.0  # Passes. A step by columns costs about as much.
 _MOST_ROUNDS = 50
-_SLOW = 0.6  # A sweep that gains more than this share of what the last one did is crawling.
+_EARLY = 0.01  # While one sweep gains this share of f, a fresh model is worth more than a second.
+_SLOW = 0.8  # A sweep that gains more than this share of what the last one did is crawling.
 _LOOSEST_FORCING, _EXACT = 0.1, 1e-9
 _EXACT_SEARCH = StrongWolfe(decrease=1e-6, curvature=0.01)
 _DECREASE = 1e-4
@@ -95,6 +96,8 @@ class ProxNewton(_Proximal):
     def _lower(self, model: LocalModel, magnitude: float) -> None:
         total = previous = model.sweep()
         exact = isinstance(model, GramModel)  # Its steps cost little beside forming it.
+        if not exact and total > _EARLY * magnitude:
+            return
         for _ in range(_MOST_ROUNDS):
             gain = swept = model.sweep()
             if exact or swept > _SLOW * previous:
