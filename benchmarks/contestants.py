@@ -114,9 +114,10 @@ def _snapml(row, X, y):
     kind = kinds.get(row.loss, partial(snapml.SupportVectorMachine, loss=row.loss))
     halved = 0.5 if row.loss == "squared" else 1.0  # Its squared loss has a factor ½.
     make = partial(kind, regularizer=halved / row.C, n_jobs=THREADS, max_iter=NO_CAP)
+    X = _matrix(X, np.float32)
     if row.penalty == "l1":
-        make = partial(make, penalty="l1", dual=False)
-    return _estimator(make, _matrix(X, np.float32), y.astype(np.float32))
+        make, X = partial(make, penalty="l1", dual=False), sparse.csc_matrix(X)
+    return _estimator(make, X, y.astype(np.float32))
 
 
 def _cyanure(row, X, y, solver):

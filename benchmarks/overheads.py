@@ -34,7 +34,7 @@ def reading(folder):
 def memory(row, X, y):
     """A default fit's peak allocation, and the size of X, in bytes."""
     size = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sparse.issparse(X) else X.nbytes
-    model = tw.LinearClassifier(row.loss, C=row.C)
+    model = row.estimator()
     tracemalloc.start()  # Kernels allocate nothing, so NumPy's count is complete.
     model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]

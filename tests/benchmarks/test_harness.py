@@ -14,7 +14,7 @@ from tests.support import make
 def test_the_harness_measures_the_objective_that_is_solved(kind):
     X, y = make(kind)
     joint = kind == "multinomial"
-    row = Row("logistic" if joint else kind, "made", 2.0, math.nan, cap=1, multinomial=joint)
+    row = Row("logistic" if joint else kind, "made", 2.0, math.nan, cap=1, joint=joint)
     model = tw.LinearClassifier(row.loss, C=row.C).fit(X, y)
     measured = row.objective(X, y, model.coef_, model.intercept_)
     assert measured == pytest.approx(model.report_.objective, rel=1e-12)

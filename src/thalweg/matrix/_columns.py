@@ -23,6 +23,7 @@ Together = Callable[..., list[Any]]
 
 _ONE = np.uint64(1)
 _LARGEST_SQUARE = 1e70  # Of a value that float32 can hold.
+_MOST = 0.5  # Of the entries that are not yet copied.
 _PANEL_ROWS = 256  # Dense rows are transposed in panels that stay in cache.
 
 
@@ -47,12 +48,15 @@ class Columns(ABC):
     def fetch(self, wanted: Array) -> Lines:
         """All columns, of which these at least are filled in."""
         if (new := wanted[self._missing[wanted]]).size:
-            self._copy(np.unique(new))
+            self._copy(new := self._worth_copying(np.unique(new)))
             self._missing[new] = False
         return self._lines
 
     _lines: Lines
     lengths: Array  # The entries that each column stores.
+
+    def _worth_copying(self, new: Array) -> Array:
+        return new
 
     @abstractmethod
     def _copy(self, new: Array) -> None: ...
@@ -105,10 +109,16 @@ class _SparseColumns(Columns):
         self.lengths, indptr = counts.sum(axis=0), np.zeros(X.n_columns + 1, np.uint64)
         np.cumsum(self.lengths, out=indptr[1:])
         self._starts = indptr[:-1] + counts.cumsum(axis=0) - counts  # Of each block's share.
-        index = np.uint32 if X.n_rows < 2**32 else np.uint64
+        index = np.promote_types(np.min_scalar_type(X.n_rows), np.uint16)
         data, rows = np.empty(indptr[-1], self._dtype), np.empty(indptr[-1], index)
         data[indptr[-2] :], rows[indptr[-2] :] = X.constant, np.arange(n_constant)
         self._lines = SparseRows(data, rows, indptr, 0.0)
+
+    def _worth_copying(self, new: Array) -> Array:
+        """Each copy scans all entries, so a large one takes along all columns that are as long."""
+        rest = np.flatnonzero(self._missing)
+        most = self.lengths[new].sum() > _MOST * self.lengths[rest].sum()
+        return rest[self.lengths[rest] >= self.lengths[new].min()] if most else new
 
     def _copy(self, new: Array) -> None:
         wanted = np.zeros(self._X.n_columns, np.bool_)

@@ -32,6 +32,13 @@ class Coordinates(NamedTuple):
         return move, lasso * (abs(old) - abs(new)) - move * (slope + curvature * move / 2)
 
 
+class Bent(NamedTuple):
+    """What the moves so far have done. s is the change of the scores."""
+
+    own: Array  # D's diagonal part, times s.
+    mean: Array  # One number: m times the moves.
+
+
 @compiled_methods
 class Reach(NamedTuple):
     """How each of those weights reaches the rows. D's two parts have a line for each score."""
@@ -41,37 +48,39 @@ class Reach(NamedTuple):
     scores: Array
     diagonal: Array
     coupling: Array
+    means: Array  # m, where XᵀDX less m·mᵀ is the Hessian once the intercept follows each move.
 
-    def gather(self, at: int, own: Array, shared: Array | None) -> float:
-        """A weight's entry of XᵀDs, where `own` and `shared` hold D's two parts times s."""
+    def gather(self, at: int, bent: Bent, shared: Array | None) -> float:
+        """A weight's entry of the Hessian times the moves. `shared` is D's coupling times s."""
         j, k, total = self.columns[at], self.scores[at], 0.0
-        line, coupling = own[k], self.coupling[k]
+        line, coupling = bent.own[k], self.coupling[k]
         for place in self.lines.entries(j):
             i, value = self.lines.entry(j, place)
             total += value * (line[i] if shared is None else line[i] - coupling[i] * shared[i])
-        return total
+        return total - self.means[at] * bent.mean[0]
 
-    def survey(self, at: int, own: Array, shared: Array | None) -> tuple[float, float]:
+    def survey(self, at: int, bent: Bent, shared: Array | None) -> tuple[float, float]:
         """The same, and the weight's entry on the diagonal of XᵀDX."""
         j, k, total, square = self.columns[at], self.scores[at], 0.0, 0.0
-        line, diagonal, coupling = own[k], self.diagonal[k], self.coupling[k]
+        line, diagonal, coupling = bent.own[k], self.diagonal[k], self.coupling[k]
         for place in self.lines.entries(j):
             i, value = self.lines.entry(j, place)
             total += value * (line[i] if shared is None else line[i] - coupling[i] * shared[i])
             square += (
                 (diagonal[i] if shared is None else diagonal[i] - coupling[i] ** 2) * value * value
             )
-        return total, max(square, 0.0)
+        return total - self.means[at] * bent.mean[0], max(square - self.means[at] ** 2, 0.0)
 
-    def scatter(self, at: int, move: float, own: Array, shared: Array | None) -> None:
+    def scatter(self, at: int, move: float, bent: Bent, shared: Array | None) -> None:
         """Add to s what a move of that weight does to the scores."""
         j, k = self.columns[at], self.scores[at]
-        line, diagonal, coupling = own[k], self.diagonal[k], self.coupling[k]
+        line, diagonal, coupling = bent.own[k], self.diagonal[k], self.coupling[k]
         for place in self.lines.entries(j):
             i, value = self.lines.entry(j, place)
             line[i] += move * value * diagonal[i]
             if shared is not None:
                 shared[i] += move * value * coupling[i]
+        bent.mean[0] += move * self.means[at]
 
 
 @kernel
@@ -89,30 +98,30 @@ def sweep_gram(state: Coordinates, gram: Array, bent: Array, order: Array) -> fl
 
 @kernel
 def sweep_columns(
-    state: Coordinates, reach: Reach, own: Array, shared: Array | None, order: Array
+    state: Coordinates, reach: Reach, bent: Bent, shared: Array | None, order: Array
 ) -> float:
     """The same from the columns."""
     gain = 0.0
     for at in order:
         if state.diagonal[at] < 0:  # A weight's curvature is found at its first visit.
-            bent, state.diagonal[at] = reach.survey(at, own, shared)
+            slope, state.diagonal[at] = reach.survey(at, bent, shared)
         else:
-            bent = reach.gather(at, own, shared)
-        move, gained = state.step(at, bent)
+            slope = reach.gather(at, bent, shared)
+        move, gained = state.step(at, slope)
         if move != 0:
             gain += gained
-            reach.scatter(at, move, own, shared)
+            reach.scatter(at, move, bent, shared)
     return gain
 
 
 @kernel
-def spread(reach: Reach, moves: Array, own: Array, shared: Array | None) -> None:
+def spread(reach: Reach, moves: Array, bent: Bent, shared: Array | None) -> None:
     for at in range(len(moves)):
         if moves[at] != 0:
-            reach.scatter(at, moves[at], own, shared)
+            reach.scatter(at, moves[at], bent, shared)
 
 
 @kernel
-def collect(reach: Reach, own: Array, shared: Array | None, out: Array) -> None:
+def collect(reach: Reach, bent: Bent, shared: Array | None, out: Array) -> None:
     for at in range(len(out)):
-        out[at] = reach.gather(at, own, shared)
+        out[at] = reach.gather(at, bent, shared)

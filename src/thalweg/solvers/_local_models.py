@@ -5,6 +5,7 @@ correlated columns. A Newton step in the weights that do not rest has the opposi
 """
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -49,6 +50,10 @@ class LocalModel(ABC):
     @abstractmethod
     def sweep(self) -> float:
         """Take a step in each weight, and return the model's decrease."""
+
+    def result(self) -> Array:
+        """The chosen weights, as far as they have come."""
+        return self.x
 
     def descend_face(self) -> float:
         """Take a Newton step in the weights that do not rest, and return the decrease."""
@@ -141,7 +146,11 @@ class GramModel(LocalModel):
 
 
 class ColumnModel(LocalModel):
-    """For many weights: a step costs its column's entries."""
+    """For many weights: a step costs its column's entries.
+
+    Frequent features are nearly collinear with the constant. So with one score a row, the intercept
+    is left out of the steps, and each is taken as if the intercept followed it to its own minimum.
+    """
 
     def __init__(self, point: LinearPoint, chosen: Array, damping: Array, seed: Array) -> None:
         super().__init__(point, chosen, damping, seed)
@@ -152,8 +161,26 @@ class ColumnModel(LocalModel):
         parts = [_by_score(f.blocks.gather(f.blocks.map(_part, point.curvature, 0)))]
         if coupled := f.n_scores > 1:
             parts.append(_by_score(f.blocks.gather(f.blocks.map(_part, point.curvature, 1))))
-        self._reach = kernels.Reach(lines, columns, scores, parts[0], parts[coupled])
-        self._state = self._blank()
+        self._reach = kernels.Reach(
+            lines, columns, scores, parts[0], parts[coupled], np.zeros(len(chosen))
+        )
+        self._state, self._root = self._blank(), 0.0
+        if not coupled and f.null_intercept is not None and chosen[-1] == f.size - 1:
+            self._eliminate_intercept()
+
+    def result(self) -> Array:
+        if self._root:
+            lag = self._state[0].mean[0] + self.point.gradient[-1] / self._root
+            return np.append(self.x[:-1], self.start[-1] - lag / self._root)
+        return self.x
+
+    def _eliminate_intercept(self) -> None:
+        means, ones = np.empty(len(self.x)), kernels.Bent(self._reach.diagonal, np.zeros(1))
+        kernels.collect(self._reach, ones, None, means)
+        if root := math.sqrt(means[-1] + self.added[-1]):
+            self._root, self._reach.means[:] = root, means / root
+            self.gradient -= self._reach.means * (self.gradient[-1] / root)
+            self.penalty.lower[-1] = self.penalty.upper[-1] = self.start[-1]
 
     @lazy
     def diagonal(self) -> Array:
@@ -171,14 +198,16 @@ class ColumnModel(LocalModel):
         super()._jump(x)
         self._state = self._spread(x - self.start)
 
-    def _spread(self, v: Array) -> tuple[Array, Array | None]:
+    def _spread(self, v: Array) -> tuple[kernels.Bent, Array | None]:
         self.point.objective.meter.count(self._share)
         kernels.spread(self._reach, v, *(state := self._blank()))
         return state
 
-    def _blank(self) -> tuple[Array, Array | None]:
+    def _blank(self) -> tuple[kernels.Bent, Array | None]:
         n_scores, n_rows = shape = self._reach.diagonal.shape
-        return np.zeros(shape), np.zeros(n_rows) if n_scores > 1 else None
+        return kernels.Bent(np.zeros(shape), np.zeros(1)), np.zeros(
+            n_rows
+        ) if n_scores > 1 else None
 
 
 class ProductModel(LocalModel):

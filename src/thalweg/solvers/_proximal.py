@@ -58,11 +58,11 @@ class _Proximal(Solver):
             added = damping * _squares(f, chosen) if damping else np.zeros(len(chosen))
             model = _kind_of_model(f, chosen, patience)(smooth, chosen, added, seed)
             self._lower(model, point.magnitude)
-            if not (found := _search(smooth, model)):
+            if not (found := _search(smooth, chosen, target := model.result())):
                 return
             point, share, promised = found
             if share < 1:  # Add the curvature that would have made the model take this step.
-                move = model.x - model.start
+                move = target - smooth.w[chosen]
                 damping += (1 / share - 1) * promised / float(move**2 @ _squares(f, chosen))
             else:
                 damping = max(_EASING * damping, least)
@@ -134,19 +134,22 @@ def _squares(f: LinearObjective, chosen: Array) -> Array:
     return np.asarray(f.column_norms[chosen // f.n_scores] ** 2)
 
 
-def _search(point: LinearPoint, model: LocalModel) -> tuple[LinearPoint, float, float] | None:
+def _search(
+    point: LinearPoint, chosen: Array, target: Array
+) -> tuple[LinearPoint, float, float] | None:
     """The point reached, the share of the step that it took, and what the whole one promised."""
-    move, lasso = model.x - model.start, model.penalty.lasso
-    promised = float(lasso @ (np.abs(model.start) - np.abs(model.x)) - model.gradient @ move)
+    start, lasso = point.w[chosen], point.objective.tailored.lasso[chosen]
+    move = target - start
+    promised = float(lasso @ (np.abs(start) - np.abs(target)) - point.gradient[chosen] @ move)
     if not move.any():
         return None
     direction = np.zeros(len(point.w))
-    direction[model.chosen] = move
+    direction[chosen] = move
     ray = point.along(direction)
     trial = ray(1.0)
     if trial.value <= point.value * (1 + NOISE) - _DECREASE * promised:
         reached = cast(LinearPoint, trial.point())
-        reached.w[model.chosen] = model.x  # Adding the move back can miss a bound.
+        reached.w[chosen] = target  # Adding the move back can miss a bound.
         return reached, 1.0, promised
     if not promised > 0:
         return None
