@@ -65,7 +65,7 @@ def _under_ridge(point: "LinearPoint", dual: Dual) -> Bound:
 
 
 def _under_any(point: "LinearPoint", dual: Dual) -> Bound:
-    f, penalty, located = point.objective, point.objective.tailored, point.located
+    f, located = point.objective, point.located
     mass, reach = f.blocks.sum(_sizes, f.shards, dual)
     balanced: Dual | None
     if len(f.flat_columns):
@@ -75,11 +75,13 @@ def _under_any(point: "LinearPoint", dual: Dual) -> Bound:
     pull = -_pulled_back(point, balanced)
     if not len(f.flat_columns):
         pull[f.penalised.stop or f.size :] = 0  # Balancing has left the intercepts only rounding.
-    forgiven = _within_rounding(point, balanced, shrink(pull, penalty.lasso))
+    places = f.tailored.stirring(point.w, pull)
+    penalty, w, pull = f.tailored[places], point.w[places], pull[places]
+    forgiven = _within_rounding(point, balanced, shrink(pull, penalty.lasso), places)
     pull -= forgiven
 
     # The share of u that the l1 penalty can resist, wherever no bound does that for it.
-    loose = (penalty.lasso > 0) & (penalty.clip(point.w + pull) != point.w)
+    loose = (penalty.lasso > 0) & (penalty.clip(w + pull) != w)
     resisted = float(np.min(penalty.lasso[loose] / np.abs(pull[loose]), initial=1.0))
     best = _NOTHING
     for share in {1.0, resisted * (1 - 4 * EPSILON)} if loose.any() else {1.0}:
@@ -90,10 +92,11 @@ def _under_any(point: "LinearPoint", dual: Dual) -> Bound:
             gain = f.blocks.sum(Shard.gain, f.shards, balanced, share)
         else:  # u is the slope at known scores, and the gain is concave and not negative at 0.
             gain = share * (located[1] - f.blocks.sum(_work, f.shards, located[0]))
-        lower, sizes = float(gain - conjugate), np.maximum(np.abs(point.w), np.abs(response))
-        if lower > best.lower:
+        if (lower := float(gain - conjugate)) > best.lower:
+            sizes = np.zeros(f.size)
+            sizes[places] = np.maximum(np.abs(w), np.abs(response))
             rounding = _allowance(point, sizes, balanced, mass, reach, lower)
-            best = Bound(lower, rounding + float(np.abs(forgiven) @ sizes))
+            best = Bound(lower, rounding + float(np.abs(forgiven) @ sizes[places]))
     return best
 
 
@@ -101,7 +104,7 @@ def _pulled_back(point: "LinearPoint", dual: Dual) -> Array:
     return point.loss_gradient if dual is point.slopes else point.objective.pull_back(dual)
 
 
-def _within_rounding(point: "LinearPoint", dual: Dual, excess: Array) -> Array:
+def _within_rounding(point: "LinearPoint", dual: Dual, excess: Array, places: Array) -> Array:
     """The part of each excess pull that no solver could remove, since rounding alone makes it.
 
     It is charged against the weight as it is, as if the optimum were not far beyond that.
@@ -112,9 +115,11 @@ def _within_rounding(point: "LinearPoint", dual: Dual, excess: Array) -> Array:
         noise += math.sqrt(f.blocks.sum(_squared_blur, f.shards, point.positions, point.curvature))
     noise *= _rounding.precision(f.profile.n_rows)
     longest = math.sqrt(f.profile.stiffness * f.profile.n_live)
-    if not len(f.flat_columns) and noise * longest < _NEGLIGIBLE * np.abs(excess).max():
-        return np.zeros(f.size)  # It cannot matter, so spare the pass that measures the columns.
-    limits = np.repeat(noise * f.column_norms, f.n_scores)
+    if not len(f.flat_columns) and noise * longest < _NEGLIGIBLE * np.abs(excess).max(initial=0):
+        return np.zeros(
+            len(places)
+        )  # It cannot matter, so spare the pass that measures the columns.
+    limits = noise * f.column_norms[places // f.n_scores]
     return np.asarray(np.clip(excess, -limits, limits))
 
 

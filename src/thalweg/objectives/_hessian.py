@@ -24,6 +24,8 @@ _FREE_ENTRIES = 2**18  # Matrices of 2 MB are allowed beside any X.
 # The full diagonal overstates how much frequent features matter in sparse data. A share of it
 # still evens out raw columns, whose scale dwarfs the penalty (Hsia, Chiang and Lin, 2018).
 _DIAGONAL_SHARE = 0.01
+# Of the diagonal. A long step among collinear columns is ruined once a bound stops one of them.
+_FIRMING_ON_FACES = 0.03
 
 
 def hessian(f: "LinearObjective", curvature: Kept[Curvature]) -> Array:
@@ -138,7 +140,8 @@ def _sampled(f: "LinearObjective", curvature: Kept[Curvature]) -> Operator:
     for k, added in enumerate(ridge(f).T):
         f.meter.count(min(1.0, size / f.profile.n_rows))
         block = f.blocks.sum(_sampled_gram, f.shards, curvature, k, rates[k])
-        block.flat[:: len(block) + 1] += added
+        firming = 0.0 if Trait.FREE in f.traits else _FIRMING_ON_FACES
+        block.flat[:: len(block) + 1] += added + firming * block.diagonal()
         solves.append(inverse(block))
 
     def solve(v: Array) -> Array:

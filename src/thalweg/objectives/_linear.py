@@ -127,6 +127,10 @@ class LinearObjective(Objective):
         return Tailored(*parts)
 
     @lazy
+    def _is_bounded(self) -> bool:
+        return self.penalty.is_bounded
+
+    @lazy
     def flat_columns(self) -> Array:
         """The columns whose weights are not penalised, without the constant."""
         if not isinstance(self.penalty, Tailored):
@@ -207,7 +211,7 @@ class LinearObjective(Objective):
         """A `shortcut` gives the scores there without reading X."""
         if Trait.FREE in self.traits:
             return LinearPoint(self, w, shortcut)
-        return _FacetedPoint(self, self.tailored.clip(w), shortcut)
+        return _FacetedPoint(self, self.tailored.clip(w) if self._is_bounded else w, shortcut)
 
     def pull_back(self, dual: Dual) -> Array:
         """Xᵀ(costs·dual), flat."""

@@ -37,7 +37,7 @@ class Penalty:
 
     def value(self, w: Array) -> float:
         """R(w), for w within the bounds."""
-        kinked = np.sum(self.lasso * np.abs(w)) if np.any(self.lasso) else 0.0
+        kinked = _dot(self.lasso, np.abs(w)) if np.any(self.lasso) else 0.0
         return float(kinked + self._bend(w, w) / 2)
 
     def gradient(self, w: Array) -> Array:
@@ -47,11 +47,15 @@ class Penalty:
     def along(self, w: Array, direction: Array) -> Callable[[float], tuple[float, float]]:
         """The value and slope at w + step·direction. Without kinks, a step costs nothing more."""
         if np.any(self.lasso):
+            moving = np.flatnonzero(direction)
+            part = Tailored(*(np.broadcast_to(each, len(w))[moving] for each in self.parts))
+            start, velocity = w[moving], direction[moving]
+            rest = self.value(np.where(direction, 0.0, w))
 
             def kinked(step: float) -> tuple[float, float]:
-                moved = w + step * direction
-                slopes = self.lasso * np.sign(moved) + self.gradient(moved)
-                return self.value(moved), float(slopes @ direction)
+                moved = start + step * velocity
+                slopes = part.lasso * np.sign(moved) + part.gradient(moved)
+                return rest + part.value(moved), float(slopes @ velocity)
 
             return kinked
         value, slope = self.value(w), self._bend(w, direction)
@@ -111,10 +115,18 @@ class Tailored(Penalty):
     def __getitem__(self, chosen: Array) -> "Tailored":
         return Tailored(*(part[chosen] for part in self.parts))
 
+    def stirring(self, w: Array, gradient: Array) -> Array:
+        """The places of all weights but those that the l1 penalty holds at 0, which are most."""
+        return np.flatnonzero((w != 0) | (np.abs(gradient) >= self.lasso))
+
     @property
     def flat(self) -> Array:
         """Which weights are not penalised at all."""
         return np.asarray((self.lasso == 0) & (self.ridge == 0))
+
+
+def _dot(factors: Any, x: Array) -> float:
+    return float(factors @ x if np.ndim(factors) else factors * x.sum())
 
 
 def shrink(x: Array, amount: Any) -> Array:

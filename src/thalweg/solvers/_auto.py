@@ -8,6 +8,7 @@ from typing import cast
 from thalweg.objectives._hessian import can_sample, factoring_passes, product_cost
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._objective import Trait
+from thalweg.objectives._smoothing import natural_width
 from thalweg.solvers._adaptive_newton import CG_PASSES, AdaptiveNewton
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._dual_ascent import DCA
@@ -23,6 +24,7 @@ _AGAINST_COSTLY_LAGRANGIAN = 200
 _WHEN_WIDE = 100  # With more features than rows, a large C slows only the primal methods.
 _HOPELESS_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not worth a try.
 _SMALL_QR, _LARGE_QR, _QR_PASSES = 2e6, 1e9, 300  # The first two in the units of `Matrix`.
+_ALL_BUT_KINKED = 20  # Huber's loss, once a typical residual is some 40 times its delta.
 _FAINT = 1e-12  # Below this share of f_null, the slopes are too near rounding to certify a fit.
 
 
@@ -54,7 +56,7 @@ class Auto(Solver):
                     break
             if not start.point.value < f.null.value:
                 start = Iterate(f.null)
-        if Trait.SMOOTH in f.traits:
+        if Trait.SMOOTH in f.traits and natural_width(f) < _ALL_BUT_KINKED:
             can_harden = {Trait.PIECEWISE, Trait.PENALISED} <= f.traits
             for start in AdaptiveNewton().iterate(start):  # noqa: B020
                 yield start

@@ -1,14 +1,14 @@
 """Methods for the l1 penalty and for bounds, which keep the penalty exact in their local model."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 
 from thalweg._types import Array
+from thalweg.objectives._box import Box
 from thalweg.objectives._hessian import factoring_passes
 from thalweg.objectives._linear import LinearObjective, LinearPoint
 from thalweg.objectives._objective import Trait, Trial
@@ -19,7 +19,7 @@ from thalweg.solvers._solver import Iterate, Solver
 # A working set takes in as many weights as it has, but at least so many, or this share of the rows.
 _LEAST_NEWCOMERS, _NEWCOMERS_PER_ROW = 20, 0.05
 _CHEAP_GRAM = 5.0  # Passes. A step by columns costs about as much.
-_MOST_ROUNDS = 50
+_MOST_ROUNDS, _MOST_CHEAP_SWEEPS = 50, 1000
 _EARLY = 0.01  # While one sweep gains this share of f, a fresh model is worth more than a second.
 _SLOW = 0.8  # A sweep that gains more than this share of what the last one did is crawling.
 _LOOSEST_FORCING, _EXACT = 0.1, 1e-9
@@ -43,9 +43,7 @@ class _Proximal(Solver):
 
     needs = frozenset({Trait.LINEAR, Trait.SMOOTH})
 
-    @abstractmethod
-    def _lower(self, model: LocalModel, magnitude: float) -> None:
-        """Move the model's weights down it."""
+    _by_faces: ClassVar[bool]
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
         point, seed = cast(LinearPoint, start.point), np.array([start.seed], np.uint64)
@@ -69,58 +67,61 @@ class _Proximal(Solver):
             patience = max(patience, (f.passes - passes) * (not isinstance(model, GramModel)))
             yield Iterate(point, state=_Course(damping, patience), seed=int(seed[0]))
 
+    def _lower(self, model: LocalModel, magnitude: float) -> None:
+        """Go on until the model is minimised as closely as the nearness of the optimum asks."""
+        total = previous = model.sweep()
+        cheap = isinstance(model, GramModel)  # Its steps cost little beside forming it.
+        if not cheap and total > _EARLY * magnitude:
+            return
+        for _ in range(_MOST_CHEAP_SWEEPS if cheap and not self._by_faces else _MOST_ROUNDS):
+            gain = swept = model.sweep()
+            if self._by_faces and (cheap or swept > _SLOW * previous):
+                gain += model.descend_face()
+            total, previous = total + gain, swept
+            forcing = min(_LOOSEST_FORCING, math.sqrt(max(total, 0) / (magnitude or 1.0)))
+            if not gain > (_EXACT if cheap else forcing) * total:
+                return
+
 
 @dataclass(frozen=True)
 class CoordinateDescent(_Proximal):
-    """One sweep of the working set, in random order (Tseng and Yun, 2009).
+    """Sweeps over the working set in random order (Friedman, Hastie and Tibshirani, 2010).
 
     Each step minimises the loss's quadratic model plus the penalty in one weight, which for the
-    squared loss is exact.
+    squared loss is exact. An iteration is the sweeps on one model.
     """
 
     name = "cd"
-
-    def _lower(self, model: LocalModel, magnitude: float) -> None:
-        model.sweep()
+    _by_faces = False
 
 
 @dataclass(frozen=True)
 class ProxNewton(_Proximal):
-    """Sweeps until the model is all but minimised (Yuan, Ho and Lin, 2012).
+    """The same sweeps, with Newton steps among the weights not at rest wherever they crawl.
 
-    Where they crawl, Newton steps among the weights that are not at rest help them on.
+    The model is then minimised however correlated the columns are, and so convergence is
+    superlinear (Lee, Sun and Saunders, 2014).
     """
 
     name = "prox-newton"
-
-    def _lower(self, model: LocalModel, magnitude: float) -> None:
-        total = previous = model.sweep()
-        exact = isinstance(model, GramModel)  # Its steps cost little beside forming it.
-        if not exact and total > _EARLY * magnitude:
-            return
-        for _ in range(_MOST_ROUNDS):
-            gain = swept = model.sweep()
-            if exact or swept > _SLOW * previous:
-                gain += model.descend_face()
-            total, previous = total + gain, swept
-            forcing = min(_LOOSEST_FORCING, math.sqrt(max(total, 0) / (magnitude or 1.0)))
-            if not gain > (_EXACT if exact else forcing) * total:
-                return
+    _by_faces = True
 
 
 def _working_set(point: LinearPoint) -> Array:
-    f, pulls = point.objective, np.abs(point.gradient)
-    inside = (point.w != 0) | (f.tailored.lasso == 0)
-    if point.free is not None:
-        inside &= point.free
-    if not pulls.any():
+    f, gradient = point.objective, point.unbounded.gradient
+    stirring = f.tailored.stirring(point.w, gradient)
+    penalty, w, gradient = f.tailored[stirring], point.w[stirring], gradient[stirring]
+    tilt, *limits = penalty.sides(w, gradient)
+    free = ~Box(*limits).blocks(w, -(gradient + tilt))
+    if not (pulls := np.abs(gradient + tilt) * free).any():
         return np.arange(0)
+    inside = free & ((w != 0) | (penalty.lasso == 0))
     newcomers = np.flatnonzero((pulls > 0) & ~inside)
     room = max(_LEAST_NEWCOMERS, int(_NEWCOMERS_PER_ROW * f.profile.n_live), int(inside.sum()))
     if len(newcomers) > room:
         newcomers = newcomers[np.argpartition(-pulls[newcomers], room)[:room]]
     inside[newcomers] = True
-    return np.flatnonzero(inside)
+    return stirring[inside]
 
 
 def _kind_of_model(f: LinearObjective, chosen: Array, patience: float) -> type[LocalModel]:
