@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
@@ -18,7 +17,8 @@ from thalweg.estimators._fitting import Plan, Problem
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows
 from thalweg.estimators._streaming import learn, stream_solver
-from thalweg.estimators._supervised import Summarised, Supervised
+from thalweg.estimators._summary import Summarised
+from thalweg.estimators._supervised import Supervised
 from thalweg.losses import Hinge, Logistic, Loss
 from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.losses._softmax import Softmax
@@ -218,7 +218,7 @@ class LinearClassifier(Summarised, Classifier):
         return None
 
     def _signs(self, y: Any, score: int) -> Array:
-        if sparse.issparse(y):
+        if y.ndim == 2:
             return np.asarray(2.0 * y[:, [score]].toarray().ravel() - 1)
         return super()._signs(y, score)
 
@@ -228,7 +228,7 @@ class LinearClassifier(Summarised, Classifier):
         return model, rows._replace(y=(self._signs(rows.y, number) > 0).astype(np.intp))
 
     def _judge(self, rows: Rows) -> float:
-        if sparse.issparse(rows.y):  # The mean of the labels' own scores.
+        if rows.y.ndim == 2:  # The mean of the labels' own scores.
             parts = [self._part(k, rows) for k in range(len(self.classes_))]
             for (model, _), weights in zip(parts, self._weights(), strict=True):
                 model._set_weights([weights])

@@ -14,7 +14,7 @@ from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem
 from thalweg.estimators._rows import Rows, finite, row_numbers
-from thalweg.estimators._supervised import Summarised, Supervised
+from thalweg.estimators._summary import Summarised
 from thalweg.losses import Loss, Squared
 from thalweg.losses._tweedie import LogLink
 from thalweg.matrix._matrix import Matrix
@@ -24,7 +24,7 @@ _LARGEST_TARGET = 1e100  # The certificate squares gradients that are squares of
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LinearRegressor(RegressorMixin, Summarised, Supervised):
+class LinearRegressor(RegressorMixin, Summarised):
     """Minimise R(w) + C·Σ weight·loss(x·w + b + offset, y), and prove how close it got.
 
     y has a number for each row, or a column for each of several targets, which are fitted apart.

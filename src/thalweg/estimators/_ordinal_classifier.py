@@ -15,7 +15,7 @@ from thalweg.estimators import _settings as settings
 from thalweg.estimators._classifier import Labelled
 from thalweg.estimators._fitting import Plan, Problem
 from thalweg.estimators._rows import Rows
-from thalweg.estimators._supervised import Summarised
+from thalweg.estimators._summary import Summarised
 from thalweg.losses import Loss
 from thalweg.losses._proportional_odds import ProportionalOdds
 from thalweg.matrix._matrix import Matrix
@@ -91,7 +91,7 @@ class OrdinalClassifier(Summarised, Labelled):
     def _classes_of(self, y: Any) -> tuple[Array, Array]:
         order, kind = self.order, getattr(y, "dtype", None)
         if order is None and getattr(kind, "ordered", False):
-            order = list(kind.categories)
+            order = list(y.dtype.categories)
         y = labels.as_labels(y)
         classes, codes = labels.distinct(y, fractions=True)
         if order is None:

@@ -3,14 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
+from sklearn.utils.validation import check_is_fitted
 
 from thalweg._checks import check_between, check_positive
 from thalweg._tables import aligned, printable
 from thalweg._types import Array
+from thalweg.estimators import _inference
+from thalweg.estimators._fitting import Plan, Problem, Solution
+from thalweg.estimators._rows import Rows
+from thalweg.estimators._supervised import Supervised
+from thalweg.losses import Loss
+from thalweg.matrix._threads import Threads
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,3 +68,88 @@ class Summary:
             for name, *numbers in zip(self.names, *columns, strict=True)
         ]
         return "\n".join(aligned([["", "estimate", "std. error", "p", *ends], *rows]))
+
+
+class Summarised(Supervised):
+    """An estimator that can fit a likelihood. Its errors are found during the fit."""
+
+    standard_errors_: Array | None
+    residual_df_: float | None
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The estimates with their standard errors, p-values and intervals at this confidence.
+
+        It needs a likelihood loss and `penalty=None`. Where the errors would mislead, a
+        `ValueError` gives the reason. A sample weight counts as a number of copies of its row.
+        """
+        check_is_fitted(self, "coef_")
+        if getattr(self, "standard_errors_", None) is None:
+            reason = getattr(self, "summary_refusal_", "none were saved with it")
+            raise ValueError(f"This model has no standard errors, because {reason}.")
+        estimates = np.concatenate([self._parameters(weights) for weights in self._weights()])
+        names = self._parameter_names()
+        kept = [k for k, name in enumerate(names) if name is not None]
+        errors = np.asarray(self.standard_errors_)[kept]
+        return Summary.of(
+            [names[k] for k in kept], estimates[kept], errors, self.residual_df_, level
+        )
+
+    def _before_solving(self, plan: Plan, rows: Rows, early: bool) -> Plan:
+        """Ask for standard errors, unless there is a reason not to."""
+        lasso, ridge, *_ = plan.penalty.parts
+        reasons = {
+            "the l1 penalty chose its weights from the same rows: use penalty=None": np.any(lasso),
+            "the penalty shrinks the weights toward 0: use penalty=None": np.any(ridge),
+            "a weight near a bound has no normal distribution": self.bounds is not None,
+            "this loss is not a likelihood of these targets": not self._is_likelihood(plan.loss),
+            "class weights distort the likelihood": getattr(self, "class_weight", None) is not None,
+            "early stopping does not seek the optimum": early and self.n_iter_no_change is not None,
+            f"the model has more than {_inference.MOST_WEIGHTS:,} weights": (
+                plan.X.n_columns * math.prod(plan.score_shape) > _inference.MOST_WEIGHTS
+            ),
+        }
+        self._forget_errors(next((reason for reason, holds in reasons.items() if holds), None))
+        if self.summary_refusal_:
+            return plan
+        unhurried = plan.solver.name == "auto" and not (self.max_iter or self.max_time)
+        tol = min(self.tol, _inference.EXACT_TOL) if unhurried else self.tol
+        return plan._replace(sample=_inference.Sample(rows.weights.sum(), self.C, tol))
+
+    def _solve(self, plan: Plan, problems: list[Problem], threads: Threads) -> list[Solution]:
+        solutions, errors = super()._solve(plan, problems, threads), []
+        for spread in (solution.spread for solution in solutions):
+            if spread is None or isinstance(spread, str):
+                self._forget_errors(spread or self.summary_refusal_)
+                return solutions
+            errors.append(np.linalg.norm([self._parameters(line) for line in spread], axis=0))
+            if plan.sample and _inference.is_dispersed(plan.loss):
+                self.residual_df_ = float(plan.sample.size - len(spread))
+        self.standard_errors_ = np.concatenate(errors)
+        return solutions
+
+    def _is_likelihood(self, loss: Loss) -> bool:
+        raise NotImplementedError
+
+    def _parameters(self, weights: Array) -> Array:
+        """What a summary lists of a `Solution`'s weights. It is linear in them."""
+        return weights.T.ravel()
+
+    def _parameter_names(self) -> list[str | None]:
+        """A name for each of those, or None for one that the model does not have."""
+        raise NotImplementedError
+
+    def _names_under(self, headings: list[Any]) -> list[str | None]:
+        """The features and the intercept, for each score."""
+        names = [*self._feature_names(), "intercept" if self.fit_intercept else None]
+        if len(headings) == 1:
+            return names
+        return [name and f"{heading}: {name}" for heading in headings for name in names]
+
+    def _feature_names(self) -> list[str]:
+        numbers = range(first := self.index_base_ or 0, first + self.n_features_in_)
+        return list(getattr(self, "feature_names_in_", [f"x{j}" for j in numbers]))
+
+    def _forget_errors(self, refusal: str | None) -> None:
+        self.standard_errors_ = None
+        self.residual_df_ = None
+        self.summary_refusal_ = refusal

@@ -1,4 +1,4 @@
-"""The course of a fit to targets: the penalty, early stopping, and standard errors."""
+"""The course of a fit to targets: checking the rows, the penalty, and early stopping."""
 
 import copy
 import math
@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from thalweg._checks import as_seed, check_between, check_positive
 from thalweg._types import Array
-from thalweg.estimators import _inference
 from thalweg.estimators import _settings as settings
-from thalweg.estimators._fitting import Plan, Problem, Solution
+from thalweg.estimators._fitting import Plan, Problem
 from thalweg.estimators._linear_model import INPUT, LinearModel
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows, as_scorer, choose_rows
-from thalweg.estimators._summary import Summary
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
@@ -66,6 +64,10 @@ class Supervised(LinearModel):
     def _held_out(self, rows: Rows, fraction: float, seed: int) -> Array:
         return choose_rows(np.zeros(len(rows.weights), np.intp), rows.weights, fraction, seed)
 
+    def _before_solving(self, plan: Plan, rows: Rows, early: bool) -> Plan:
+        """A last change to the plan. `early` says whether there is a validation set."""
+        return plan
+
     def _after_solving(
         self, plan: Plan, problems: list[Problem], rows: Rows, threads: Threads
     ) -> None:
@@ -93,13 +95,13 @@ class Supervised(LinearModel):
         rows, held_out = self._split(self._checked(given, training=True, reset=True), validation)
         with self._threads() as threads:
             plan, problems = self._pose(self._matrix(rows.X, threads), rows, control)
-            plan, refusal = self._for_inference(plan, rows, early=held_out is not None)
+            plan = self._before_solving(plan, rows, early=held_out is not None)
             watched = self._started(plan, problems, old)
             if held_out is not None:
                 watched = [
                     self._watched(p, k, len(problems), held_out) for k, p in enumerate(watched)
                 ]
-            self._keep_errors(self._solve(plan, watched, threads), plan, refusal)
+            self._solve(plan, watched, threads)
             self._after_solving(plan, problems, rows, threads)
         self.n_samples_seen_ = int(np.count_nonzero(rows.weights))
         self._warn_if_short()
@@ -116,7 +118,7 @@ class Supervised(LinearModel):
     def _score_on(self, given: Rows) -> float:
         """What early stopping would make of the fitted model on the user's rows."""
         rows, model = self._checked(given, training=False), copy.copy(self)
-        vars(model).pop("feature_names_in_", None)
+        model.__dict__.pop("feature_names_in_", None)
         return model._judge(rows)
 
     def _split(self, rows: Rows, given: Rows) -> tuple[Rows, Rows | None]:
@@ -137,7 +139,7 @@ class Supervised(LinearModel):
 
     def _watched(self, problem: Problem, number: int, count: int, rows: Rows) -> Problem:
         model, rows = self._part(number, rows) if count > 1 else (copy.copy(self), rows)
-        vars(model).pop("feature_names_in_", None)
+        model.__dict__.pop("feature_names_in_", None)
 
         def score(weights: Array) -> float:
             model._set_weights([weights])
@@ -168,86 +170,3 @@ class Supervised(LinearModel):
     def _by_feature(self) -> Tailored:
         penalty = settings.as_penalty(self.penalty, self.l1_ratio)
         return settings.by_feature(penalty, self.penalty_weights, self.bounds, self.n_features_in_)
-
-    def _for_inference(self, plan: Plan, rows: Rows, early: bool) -> tuple[Plan, str | None]:
-        """The plan, asking for standard errors unless there is a reason not to."""
-        if not isinstance(self, Summarised):
-            return plan, None
-        lasso, ridge, *_ = plan.penalty.parts
-        reasons = {
-            "the l1 penalty chose its weights from the same rows: use penalty=None": np.any(lasso),
-            "the penalty shrinks the weights toward 0: use penalty=None": np.any(ridge),
-            "a weight near a bound has no normal distribution": self.bounds is not None,
-            "this loss is not a likelihood of these targets": not self._is_likelihood(plan.loss),
-            "class weights distort the likelihood": getattr(self, "class_weight", None) is not None,
-            "early stopping does not seek the optimum": early and self.n_iter_no_change is not None,
-            f"the model has more than {_inference.MOST_WEIGHTS:,} weights": (
-                plan.X.n_columns * math.prod(plan.score_shape) > _inference.MOST_WEIGHTS
-            ),
-        }
-        if refusal := next((reason for reason, holds in reasons.items() if holds), None):
-            return plan, refusal
-        unhurried = plan.solver.name == "auto" and not (self.max_iter or self.max_time)
-        tol = min(self.tol, _inference.EXACT_TOL) if unhurried else self.tol
-        return plan._replace(sample=_inference.Sample(rows.weights.sum(), self.C, tol)), None
-
-    def _keep_errors(self, solutions: list[Solution], plan: Plan, refusal: str | None) -> None:
-        if not isinstance(self, Summarised):
-            return
-        refusal = refusal or next((s.spread for s in solutions if isinstance(s.spread, str)), None)
-        self._forget_errors(refusal)
-        if plan.sample is None or refusal:
-            return
-        spreads = [np.array([self._parameters(w) for w in s.spread]) for s in solutions]
-        self.standard_errors_ = np.concatenate([np.linalg.norm(lines, axis=0) for lines in spreads])
-        if _inference.is_dispersed(plan.loss):
-            self.residual_df_ = float(plan.sample.size - len(spreads[0]))
-
-
-class Summarised:
-    """Gives `summary` to a `Supervised` estimator that can fit a likelihood."""
-
-    def summary(self: Any, level: float = 0.95) -> Summary:
-        """The estimates with their standard errors, p-values and intervals at this confidence.
-
-        It needs a likelihood loss and `penalty=None`. Where the errors would mislead, a
-        `ValueError` gives the reason. A sample weight counts as a number of copies of its row.
-        """
-        check_is_fitted(self, "coef_")
-        if getattr(self, "standard_errors_", None) is None:
-            reason = getattr(self, "summary_refusal_", "none were saved with it")
-            raise ValueError(f"This model has no standard errors, because {reason}.")
-        estimates = np.concatenate([self._parameters(weights) for weights in self._weights()])
-        names = self._parameter_names()
-        kept = [k for k, name in enumerate(names) if name is not None]
-        errors = self.standard_errors_[kept]
-        return Summary.of(
-            [names[k] for k in kept], estimates[kept], errors, self.residual_df_, level
-        )
-
-    def _is_likelihood(self, loss: Loss) -> bool:
-        raise NotImplementedError
-
-    def _parameters(self, weights: Array) -> Array:
-        """What a summary lists of a `Solution`'s weights. It is linear in them."""
-        return weights.T.ravel()
-
-    def _parameter_names(self) -> list[str | None]:
-        """A name for each of those, or None for one that the model does not have."""
-        raise NotImplementedError
-
-    def _names_under(self: Any, headings: list[Any]) -> list[str | None]:
-        """The features and the intercept, for each score."""
-        names = [*self._feature_names(), "intercept" if self.fit_intercept else None]
-        if len(headings) == 1:
-            return names
-        return [name and f"{heading}: {name}" for heading in headings for name in names]
-
-    def _feature_names(self: Any) -> list[str]:
-        numbers = range(first := self.index_base_ or 0, first + self.n_features_in_)
-        return list(getattr(self, "feature_names_in_", [f"x{j}" for j in numbers]))
-
-    def _forget_errors(self, refusal: str | None) -> None:
-        self.standard_errors_: Array | None = None
-        self.residual_df_: float | None = None
-        self.summary_refusal_ = refusal

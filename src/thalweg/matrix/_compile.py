@@ -7,7 +7,6 @@ Kernels release the GIL, allocate nothing and check no bounds.
 
 import functools
 import inspect
-import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -27,7 +26,6 @@ _REASSOCIATE = {"reassoc", "contract", "nsz", "arcp"}
 # Without Numba's runtime there is no allocation, and so no reference counting in the loops.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _METHODS: set[str] = set()
-_COMPILED = re.compile(rb"matrix\._compile|CompiledLoss")  # Marks a file that kernels draw on.
 
 
 def kernel(function: Function) -> Function:
@@ -74,7 +72,7 @@ def _cached(function: Function, fastmath: set[str] | bool) -> Function:
 @functools.cache
 def _source_digest() -> int:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
-    return zlib.crc32(b"".join(text for text in sources if _COMPILED.search(text)))
+    return zlib.crc32(b"".join(text for text in sources if b"matrix._compile" in text))
 
 
 @intrinsic

@@ -50,7 +50,7 @@ class ThresholdMatrix(Matrix):
 
     @property
     def gram_cost(self) -> float:
-        return self.base.gram_cost + (1 + self.gaps.shape[1] / 4) * self.pass_cost
+        return self.base.gram_cost + (1 + len(self.gaps.T) / 4) * self.pass_cost
 
     def matvec(self, w: Array) -> Array:
         gaps = np.s_[self._n_features : -1]

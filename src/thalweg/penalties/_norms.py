@@ -35,9 +35,9 @@ class ElasticNet(Penalty):
             raise ValueError(f"l1_ratio must be a number from 0 to 1, not {self.l1_ratio!r}.")
 
     @property
-    def lasso(self) -> float:  # type: ignore[override]
+    def lasso(self) -> float:
         return float(self.l1_ratio)
 
     @property
-    def ridge(self) -> float:  # type: ignore[override]
+    def ridge(self) -> float:
         return 1 - self.lasso
