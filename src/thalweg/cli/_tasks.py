@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,7 @@ def estimator(task: str, flags: Mapping[str, Any]) -> Any:
 
     settings = {name: given.pop(name) for name in _LOSS_SETTINGS if name in given}
     values = {_ARGUMENTS.get(flag, flag): value for flag, value in given.items()}
-    readers = {
+    readers: dict[str, Callable[[], Any]] = {
         "penalty": lambda: None if given["penalty"].lower() == "none" else given["penalty"],
         "class_weight": lambda: "balanced",
         "bounds": lambda: (given.get("lower"), given.get("upper")),

@@ -1,8 +1,8 @@
 """What estimators of one label a row share, and those of them with a score for each class."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
@@ -25,6 +25,9 @@ class Labelled(ClassifierMixin, Supervised):
     """Its rows hold class numbers."""
 
     class_weight: Mapping[Any, float] | str | None = None
+
+    if TYPE_CHECKING:
+        classes_: Array = field(init=False)
 
     def fit(
         self,

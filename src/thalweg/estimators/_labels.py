@@ -1,6 +1,6 @@
 """From labels of any type to class numbers, and from class weights to a weight for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,9 @@ def encode(rows: Rows, classes: Array, class_weight: Any) -> tuple[Array, Rows]:
     return classes, rows._replace(y=codes, weights=weights)
 
 
-def class_numbers(classes: Array, y: Array, where: str | None = None, argument: str = "y") -> Array:
+def class_numbers(
+    classes: Iterable[Any], y: Array, where: str | None = None, argument: str = "y"
+) -> Array:
     """Each label's place among the classes. A stranger gets -1, or an error that says `where`."""
     labels, codes = distinct(y, fractions=True)
     places = {label: k for k, label in enumerate(classes)}
@@ -84,8 +86,8 @@ def multilabel_form(y: Any) -> str | None:
     """How y gives several labels a row: as "sets", as an "indicator" matrix, or not at all."""
     if sparse.issparse(y):
         return "indicator"
-    if len(shape := getattr(y, "shape", ())) == 2:
-        return "indicator" if shape[1] > 1 else None
+    if getattr(y, "ndim", None) == 2:
+        return "indicator" if y.shape[1] > 1 else None
     first = next(iter(y), None) if hasattr(y, "__iter__") else None
     if isinstance(first, list | np.ndarray) and len({np.size(row) for row in y}) == 1:
         return "indicator" if len(first) > 1 else None
@@ -95,7 +97,8 @@ def multilabel_form(y: Any) -> str | None:
 def as_indicator(y: Any, classes: Array | None) -> tuple[Array, Any]:
     """The labels, and a CSC matrix that marks each row's. Those not among `classes` are dropped."""
     if multilabel_form(y) == "indicator":
-        marks = sparse.coo_array(y if sparse.issparse(y) else _as_marks(y))
+        matrix: Any = y if sparse.issparse(y) else _as_marks(y)
+        marks = sparse.coo_array(matrix)
         if (odd := (marks.data != 0) & (marks.data != 1)).any():
             value, row = marks.data[odd][0], marks.coords[0][odd][0]
             raise ValueError(

@@ -88,10 +88,10 @@ class Summarised(Supervised):
             raise ValueError(f"This model has no standard errors, because {reason}.")
         estimates = np.concatenate([self._parameters(weights) for weights in self._weights()])
         names = self._parameter_names()
-        kept = [k for k, name in enumerate(names) if name is not None]
+        kept = [k for k, name in enumerate(names) if name]
         errors = np.asarray(self.standard_errors_)[kept]
         return Summary.of(
-            [names[k] for k in kept], estimates[kept], errors, self.residual_df_, level
+            list(filter(None, names)), estimates[kept], errors, self.residual_df_, level
         )
 
     def _before_solving(self, plan: Plan, rows: Rows, early: bool) -> Plan:

@@ -45,7 +45,10 @@ class CompiledCustom(NamedTuple):
         _, slope, curvature = call(self.address, z, target)
         return slope, curvature
 
-    ascend = newton_ascend
+    def ascend(
+        self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
+    ) -> tuple[float, float]:
+        return newton_ascend(self, scores[0], target, stiffness, dual[0], change)
 
     def conjugate_bound(self, u: float, target: float) -> float:
         """The chord between two tangents that bracket u. By convexity it is never too low."""

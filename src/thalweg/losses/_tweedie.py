@@ -39,7 +39,10 @@ class CompiledTweedie(NamedTuple):
     def differentiate(self, scores: Array, target: float) -> None:
         scores[0] = self.derivatives(scores[0], target)[0]
 
-    ascend = newton_ascend
+    def ascend(
+        self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
+    ) -> tuple[float, float]:
+        return newton_ascend(self, scores[0], target, stiffness, dual[0], change)
 
 
 class LogLink(Loss):
@@ -82,7 +85,7 @@ class LogLink(Loss):
         """The scores at which the loss has these slopes."""
         a, b = 2 - self.power, 1 - self.power
         if b == 0:
-            return np.log(np.maximum(slopes + targets, _TINY))
+            return np.asarray(np.log(np.maximum(slopes + targets, _TINY)))
         if a == 0:
             return np.asarray(np.log(targets) - np.log(np.maximum(1 - slopes, _TINY)))
         # Solve exp(ar) - exp(br) = v. By symmetry v ≥ 0, and then ar - log(v + exp(br)) is concave

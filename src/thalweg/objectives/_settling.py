@@ -53,12 +53,12 @@ def settled(point: "LinearPoint", dual: Dual) -> tuple[Dual, "Located"]:
         record = min(record, promised)
         velocity = f.blocks.map(Shard.scores, shards, step.reshape(-1, *f.shape[1:]))
         for share in 0.5 ** np.arange(_MOST_HALVINGS):
-            moved, (value, _) = f.blocks.run(Shard.advance, shards, positions, velocity, share)
-            if value <= loss * (1 + _BLUR) - 1e-4 * share * promised:
+            moved, reached = f.blocks.run(Shard.advance, shards, positions, velocity, share)
+            if reached[0] <= loss * (1 + _BLUR) - 1e-4 * share * promised:
                 break
         else:
             break
-        w, positions, loss = box.clip(w + share * step), moved, value
+        w, positions, loss = box.clip(w + share * step), moved, reached[0]
     return f.blocks.map(slopes_at, positions), (positions, loss)
 
 

@@ -57,7 +57,7 @@ class Reach(NamedTuple):
         for place in self.lines.entries(j):
             i, value = self.lines.entry(j, place)
             total += value * (line[i] if shared is None else line[i] - coupling[i] * shared[i])
-        return total - self.means[at] * bent.mean[0]
+        return float(total - self.means[at] * bent.mean[0])
 
     def survey(self, at: int, bent: Bent, shared: Array | None) -> tuple[float, float]:
         """The same, and the weight's entry on the diagonal of XᵀDX."""

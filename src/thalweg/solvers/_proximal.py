@@ -26,7 +26,8 @@ _LOOSEST_FORCING, _EXACT = 0.1, 1e-9
 _EXACT_SEARCH = StrongWolfe(decrease=1e-6, curvature=0.01)
 _DECREASE = 1e-4
 # A loss with straight pieces may leave a weight with no curvature at all, and so needs damping.
-_FIRST_DAMPING, _LEAST_DAMPING, _EASING = 1e-8, 1e-16, 0.1
+# Below the least, it would turn the rounding in a flat direction into a long step.
+_FIRST_DAMPING, _LEAST_DAMPING, _EASING = 1e-8, 1e-14, 0.1
 
 
 class _Course(NamedTuple):
@@ -63,7 +64,7 @@ class _Proximal(Solver):
                 move = target - smooth.w[chosen]
                 damping += (1 / share - 1) * promised / float(move**2 @ _squares(f, chosen))
             else:
-                damping = max(_EASING * damping, least)
+                damping = _EASING * damping if _EASING * damping > _LEAST_DAMPING else least
             patience = max(patience, (f.passes - passes) * (not isinstance(model, GramModel)))
             yield Iterate(point, state=_Course(damping, patience), seed=int(seed[0]))
 
@@ -71,7 +72,7 @@ class _Proximal(Solver):
         """Go on until the model is minimised as closely as the nearness of the optimum asks."""
         total = previous = model.sweep()
         cheap = isinstance(model, GramModel)  # Its steps cost little beside forming it.
-        if not cheap and total > _EARLY * magnitude:
+        if isinstance(model, ColumnModel) and total > _EARLY * magnitude:
             return
         for _ in range(_MOST_CHEAP_SWEEPS if cheap and not self._by_faces else _MOST_ROUNDS):
             gain = swept = model.sweep()
@@ -121,11 +122,11 @@ def _working_set(point: LinearPoint) -> Array:
     if len(newcomers) > room:
         newcomers = newcomers[np.argpartition(-pulls[newcomers], room)[:room]]
     inside[newcomers] = True
-    return stirring[inside]
+    return np.asarray(stirring[inside])
 
 
 def _kind_of_model(f: LinearObjective, chosen: Array, patience: float) -> type[LocalModel]:
-    n_columns = 1 + np.count_nonzero(np.diff(chosen // f.n_scores))
+    n_columns = 1 + int(np.count_nonzero(np.diff(chosen // f.n_scores)))
     if factoring_passes(f, n_columns) <= patience:
         return GramModel
     return ColumnModel if f.has_columns else ProductModel
@@ -148,7 +149,7 @@ def _search(
     direction[chosen] = move
     ray = point.along(direction)
     trial = ray(1.0)
-    if trial.value <= point.value * (1 + NOISE) - _DECREASE * promised:
+    if trial.value <= point.value * (1 + NOISE) - _DECREASE * max(promised, 0):
         reached = cast(LinearPoint, trial.point())
         reached.w[chosen] = target  # Adding the move back can miss a bound.
         return reached, 1.0, promised
