@@ -21,6 +21,7 @@ from thalweg.matrix._compile import compiled_methods
 from thalweg.matrix._matrix import RowCurvature
 
 _TINY = 1e-300  # Stands for 0 under a logarithm.
+_LARGEST_EXPONENT = 280.0  # A row of weight 0 may get any score, and 0·∞ would spoil every sum.
 _MOST_STEPS = 100
 _SOLVED = 1e-9  # A score this near the root gives the conjugate to within the square of that.
 
@@ -79,7 +80,7 @@ class LogLink(Loss):
 
     def _terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         a, b = 2 - self.power, 1 - self.power
-        return np.exp(a * scores), targets * np.exp(b * scores) if b else targets
+        return _exp(a * scores), targets * _exp(b * scores) if b else targets
 
     def _with_slopes(self, slopes: Array, targets: Array) -> Array:
         """The scores at which the loss has these slopes."""
@@ -131,6 +132,10 @@ class Tweedie(LogLink):
             raise ValueError(f"power must be a number from 1 to 2, not {self.power!r}.")
 
 
+def _exp(x: Array) -> Array:
+    return np.asarray(np.exp(np.minimum(x, _LARGEST_EXPONENT)))
+
+
 def _growth(rate: float, x: Array) -> Array:
     """(exp(rate·x) - 1)/rate, which is x at a rate of 0."""
-    return np.expm1(rate * x) / rate if rate else x
+    return np.expm1(np.minimum(rate * x, _LARGEST_EXPONENT)) / rate if rate else x

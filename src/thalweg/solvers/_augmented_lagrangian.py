@@ -21,6 +21,9 @@ _WARM_WIDTH = 0.1
 _LEAST_WIDTH = 1e-12
 _NARROWING = 0.25
 _CAUTION = 100.0  # A step's gain may understate the error left by about this factor.
+_RECALL = (
+    0.3  # A step that is cut short gains little however far the minimum, so earlier ones count.
+)
 _EASY_STEPS = 8  # A round that took more Newton steps keeps its width, since narrower is harder.
 _MOST_STEPS = 100  # A round that fails to finish is followed by a wider one.
 
@@ -60,11 +63,17 @@ class AugmentedLagrangian(Solver):
             )
         while True:
             inner, narrowing = smoothed(point, *current), 1 / _NARROWING
+            lately = 0.0
             steps = itertools.chain(newton.iterate(Iterate(inner)), [None])  # None gains nothing.
             for n_steps, step in enumerate(itertools.islice(steps, _MOST_STEPS), 1):
                 previous, inner = inner, cast(LinearPoint, step.point) if step else inner
                 gain, noise = previous.value - inner.value, 4 * EPSILON * inner.value
-                if _is_solved(inner, current, max(gain, noise)) if penalised else gain <= noise:
+                lately = max(gain, noise, _RECALL * lately)
+                if (
+                    _is_solved(inner, current, lately if gain > noise else noise)
+                    if penalised
+                    else gain <= noise
+                ):
                     narrowing = _NARROWING if n_steps <= _EASY_STEPS else 1.0
                     break
                 if gain <= noise:  # The multipliers inherit the scores' rounding over the width.
@@ -88,7 +97,7 @@ def _least_width(point: LinearPoint) -> float:
 def _is_solved(point: LinearPoint, current: _Round, gain: float) -> bool:
     """Whether the error left is small beside the multipliers' move (Rockafellar, 1976).
 
-    Only under the l2 penalty does the gradient bound that error. Otherwise the last step's gain
+    Only under the l2 penalty does the gradient bound that error. Otherwise the last steps' gain
     stands in for it.
     """
     traits = point.objective.traits

@@ -47,6 +47,8 @@ class Bracket(Gauge):
     @property
     def target(self) -> float:
         """The gap to reach. Without the second term, a tiny C would certify an empty model."""
+        if self.baseline:  # Then `null` is only where the solver starts.
+            return self._tol * self._size
         return self._tol * min(self._size, self._null_value - self.value)
 
     @property
