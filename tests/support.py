@@ -40,6 +40,8 @@ APPLIES = {
     "sdca": list(LOSSES),
     "augmented-lagrangian": PIECEWISE,
     "subgradient": list(LOSSES),
+    **dict.fromkeys(["cd", "prox-newton", "owlqn"], SMOOTH),
+    "qr": ["squared"],
 }
 ROUGH = [*PLAIN_STOCHASTIC, "subgradient"]  # These converge sublinearly.
 EXACT = [solver for solver in APPLIES if solver not in ROUGH]

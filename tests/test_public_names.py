@@ -6,23 +6,35 @@ import thalweg as tw
 
 NAMES = {
     tw: "Comparison Dataset DerivativeCheck LinearClassifier Result check_derivatives compare load "
-    "losses minimize penalties plot_losses plot_paths read_libsvm save solvers",
-    tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge",
-    tw.penalties: "L2 Penalty",
+    "losses minimize penalties plot_losses plot_paths read_libsvm save solvers LinearRegressor "
+    "OrdinalClassifier LinearRanker TaxonomyClassifier LinearOneClassSVM Summary metrics",
+    tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge Huber Quantile "
+    "EpsilonInsensitive SquaredEpsilonInsensitive Poisson Gamma Tweedie",
+    tw.penalties: "L1 L2 ElasticNet Penalty",
+    tw.metrics: "ndcg mean_average_precision pair_accuracy mean_tree_distance",
     tw.solvers: "DCA LBFGS SDCA AugmentedLagrangian Auto Newton NewtonCG Progress Report Solver "
     "BFGS DFP SR1 FletcherReeves PolakRibiere GradientDescent LinearCG Subgradient TrustRegion "
     "SubsampledNewton Stochastic SGD SAGA SVRG Momentum Nesterov Adadelta Adagrad Adam RMSprop "
-    "StochasticLBFGS LineSearch Armijo Exact Goldstein StrongWolfe",
+    "StochasticLBFGS LineSearch Armijo Exact Goldstein StrongWolfe CoordinateDescent ProxNewton "
+    "OWLQN QR",
 }
+SOLVING = "solver tol max_iter max_time warm_start n_jobs random_state verbose callback"
+SUPERVISED = (
+    f"loss {SOLVING} penalty C l1_ratio penalty_weights bounds early_stopping validation_fraction "
+    "n_iter_no_change scoring"
+)
 ARGUMENTS = {
-    tw.LinearClassifier: "loss penalty C fit_intercept multiclass solver tol max_iter max_time "
-    "class_weight warm_start n_jobs random_state verbose callback early_stopping "
-    "validation_fraction n_iter_no_change scoring",
+    tw.LinearClassifier: f"{SUPERVISED} class_weight fit_intercept probability multiclass costs",
+    tw.LinearRegressor: f"{SUPERVISED} fit_intercept",
+    tw.OrdinalClassifier: f"{SUPERVISED} class_weight form order",
+    tw.LinearRanker: SUPERVISED,
+    tw.TaxonomyClassifier: f"{SUPERVISED} class_weight fit_intercept probability parents",
+    tw.LinearOneClassSVM: f"nu {SOLVING}",
     tw.minimize: "fun x0 args jac hess hessp bounds constraints n_terms solver tol max_iter "
     "max_time callback random_state",
     tw.check_derivatives: "fun x args jac hess hessp n_terms rtol",
-    tw.compare: "estimator X y solvers sample_weight X_test y_test test_fraction accuracies "
-    "max_time verbose",
+    tw.compare: "estimator X y solvers sample_weight X_test y_test qid qid_test test_fraction "
+    "accuracies max_time verbose",
     tw.read_libsvm: "source n_features index_base multilabel n_jobs",
     tw.save: "model path",
     tw.load: "path",

@@ -72,7 +72,11 @@ def test_a_refusal_names_the_need_and_the_alternatives(solver, loss, settings, n
 
 @pytest.mark.parametrize(
     ("solver", "loss"),
-    [(name, "logistic") for name in APPLIES if name not in ("auto", "cg", "augmented-lagrangian")]
+    [
+        (name, "logistic")
+        for name in APPLIES
+        if name not in ("auto", "cg", "augmented-lagrangian", "qr")
+    ]
     + [("dca", "hinge"), ("dca", "multinomial")],
 )
 def test_a_solver_resumes_from_its_own_iterate(solver, loss):

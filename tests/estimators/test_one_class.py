@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import OneClassSVM
+
+import thalweg as tw
+from tests.support import csr, make
+
+
+@pytest.mark.parametrize("nu", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize(("solver", "store"), [("dca", csr), ("augmented-lagrangian", np.asarray)])
+def test_the_optimum_agrees_with_libsvm(nu, solver, store):
+    X, weights = np.abs(make(n=101)[0]) + [0, 0, 0, 0.1, 0], np.linspace(0.5, 2, 101)
+    model = tw.LinearOneClassSVM(nu, solver=solver, tol=1e-10).fit(store(X), sample_weight=weights)
+    peer = OneClassSVM(kernel="linear", nu=nu, tol=1e-9).fit(X, sample_weight=weights)
+    shortfalls = np.maximum(-model.decision_function(X), 0)
+    objective = model.coef_ @ model.coef_ / 2 + weights @ (shortfalls - nu * model.offset_)
+    assert model.report_.objective == pytest.approx(objective, rel=1e-10)
+    assert objective == pytest.approx(-np.sum(peer.coef_**2) / 2, rel=1e-6)
+    assert_allclose(model.score_samples(X), peer.score_samples(X), rtol=1e-4)
+    assert np.average(model.predict(X) < 0, weights=weights) == pytest.approx(nu, abs=0.05)
+
+
+def test_columns_far_from_zero():
+    X = make()[0] + 1000
+    model, peer = (
+        tw.LinearOneClassSVM(0.3, tol=1e-12).fit(X),
+        OneClassSVM(kernel="linear", nu=0.3).fit(X),
+    )
+    assert_allclose(model.coef_, peer.coef_[0], rtol=1e-4)
+
+
+def test_rows_around_the_origin_get_a_warning():
+    with pytest.warns(ConvergenceWarning, match="surround the origin"):
+        tw.LinearOneClassSVM().fit(make()[0])
+
+
+@pytest.mark.parametrize("nu", [0, 1, "half"])
+def test_a_bad_nu_is_refused(nu):
+    with pytest.raises(ValueError, match="nu must be"):
+        tw.LinearOneClassSVM(nu).fit(np.eye(3))
