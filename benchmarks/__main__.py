@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import epochs, evaluations, overheads, report, rows, solvers
+from benchmarks import epochs, evaluations, ordered, overheads, report, rows, solvers
 from benchmarks.race import race
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -41,6 +41,10 @@ def _epochs(folder):
     return "performance.md", {"epochs": report.epochs_table(epochs.seconds(folder))}
 
 
+def _ordered(folder):
+    return "performance.md", {"ordered": report.ordered_table(ordered.contests(folder))}
+
+
 def _evaluations(_):
     counts = {contest: evaluations.contest(*contest) for contest in evaluations.PEERS}
     return "performance.md", {"evaluations": report.evaluations_table(counts)}
@@ -55,7 +59,7 @@ def _solvers(folder):
 
 PARTS = {
     part.__name__.lstrip("_"): part
-    for part in (_speed, _memory, _overheads, _epochs, _evaluations, _solvers)
+    for part in (_speed, _memory, _overheads, _epochs, _ordered, _evaluations, _solvers)
 }
 
 

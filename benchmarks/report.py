@@ -96,6 +96,21 @@ def epochs_table(seconds):
     return _table(["Solver", "Most epochs", "scikit-learn (ms)", "Ours (ms)", "Ratio"], lines)
 
 
+def ordered_table(contests):
+    lines = [
+        [
+            name,
+            f"{ours:.3g}",
+            rival,
+            f"{theirs:.3g}",
+            f"**{theirs / ours:.2f}×**",
+            f"{peak / 1e6:.0f}",
+        ]
+        for name, ours, peak, rival, theirs in contests
+    ]
+    return _table(["Fit", "Ours (s)", "Against", "Its time (s)", "Ratio", "Peak extra (MB)"], lines)
+
+
 def evaluations_table(contests):
     lines = []
     for (solver, bounded), counts in contests.items():
@@ -158,6 +173,8 @@ def plot(races, path):
         axes.set(ylim=(1e-8, 1), xlabel="seconds")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
         axes.set_title(row.name, fontsize=10)
+    for axes in panels.flat[len(races) :]:
+        axes.remove()
     figure.supylabel("(f − f*) / f*")
     figure.legend(curves.values(), curves, loc="outside upper center", ncols=len(curves))
     figure.savefig(path, dpi=90)

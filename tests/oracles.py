@@ -92,7 +92,7 @@ def least_kinked(pieces, costs, penalty):
 
 
 def assert_optimal(model, at_model, least):
-    """The report is true of the fitted weights, reaches the optimum, and proves no more than that."""
+    """The report is true of the fitted weights, reaches the optimum, and proves no more."""
     report = model.report_
     assert (report.converged, report.certified) == (True, True)
     assert abs(report.objective - at_model) <= 1e-9 * abs(at_model)

@@ -34,6 +34,12 @@ def check_positive(
         raise ValueError(f"{argument} must be {kind}, not {value!r}.")
 
 
+def check_share(argument: str, value: Any) -> None:
+    """Refuse anything but a number between 0 and 1."""
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+        raise ValueError(f"{argument} must be above 0 and below 1, not {value!r}.")
+
+
 def check_between(argument: str, value: Any, low: float, high: float) -> None:
     """Refuse anything but a number from `low` up to, but not including, `high`."""
     if not (isinstance(value, numbers.Real) and low <= float(value) < high):

@@ -4,41 +4,17 @@ import os
 import pty
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import log_loss
 
 import thalweg as tw
 from tests.support import make
-from thalweg.cli._app import main
 
 COMMAND = [sys.executable, "-m", "thalweg"]
-
-
-@pytest.fixture
-def thalweg(tmp_path, monkeypatch, capsys):
-    """Run a command in a folder that holds train.svm and its model. Return code, out and err."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["thalweg", *line.split()])
-        with warnings.catch_warnings(record=True) as notices, pytest.raises(SystemExit) as ended:  # noqa: PT012
-            warnings.simplefilter("always")
-            main()
-        out, err = capsys.readouterr()
-        err += "".join(f"{notice.message}\n" for notice in notices)
-        code = ended.value.code or 0
-        return (1, out, f"{err}{code}\n") if isinstance(code, str) else (code, out, err)
-
-    dump_svmlight_file(*make("multinomial"), "train.svm", zero_based=False)
-    assert run("train train.svm -o model")[::2] == (0, "")
-    return run
 
 
 def test_train_passes_its_flags_on_and_prints_the_report(thalweg):

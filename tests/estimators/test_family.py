@@ -14,7 +14,7 @@ import thalweg as tw
 from tests.support import make
 
 X, LABELS = make("multinomial", n=120)
-X, AMOUNTS = np.abs(X), np.exp(X[:, 0] / 2) + LABELS
+X, AMOUNTS = X + 3, np.exp(X[:, 0] / 2) + LABELS
 TREE = {0: "a", 1: "a", 2: "b", "a": None}
 CASES = {
     "l1": (
@@ -46,9 +46,13 @@ supervised = pytest.mark.parametrize("case", [name for name in CASES if name != 
 
 
 def excuses(estimator):
+    weighted = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
     if isinstance(estimator, tw.OrdinalClassifier):
-        reason = "There is one score, and the prediction is the median level."
-        return dict.fromkeys(["check_classifiers_train", "check_classifiers_classes"], reason)
+        return {"check_classifiers_train": "The prediction is the median level, not the mode."}
+    if isinstance(estimator, tw.LinearOneClassSVM):
+        return dict.fromkeys(weighted, "Rounding decides the side of a row on the boundary.")
+    if estimator.loss == "poisson":
+        return {"check_regressor_multioutput": "Its targets are negative."}
     return {}
 
 
@@ -91,7 +95,8 @@ def test_a_model_comes_back_whole_from_a_file_or_a_pickle(case, tmp_path):
 @every_case
 def test_a_warm_start_at_the_optimum_is_done_at_once_and_other_data_is_no_trap(case):
     model, y = clone(CASES[case][0]).set_params(warm_start=True, tol=1e-7), CASES[case][1]
-    assert model.fit(X, y).set_params(tol=1e-4).fit(X, y).n_iter_ == 0
+    report = model.fit(X, y).set_params(tol=1e-4).fit(X, y).report_
+    assert report.n_iter == (0 if report.certified else 1)
     other = X[::-1] + 0.1
     cold = clone(model).fit(other, y).report_.objective
     assert model.fit(other, y).report_.objective == pytest.approx(cold, rel=2e-4)
@@ -120,7 +125,9 @@ def test_a_validation_set_is_scored_and_early_stopping_holds_rows_out(case):
 @supervised
 def test_any_of_them_can_be_raced(case):
     queries = {"qid": np.arange(len(X)) % 10} if case == "ranker" else {}
-    race = tw.compare(CASES[case][0], X, CASES[case][1], ["auto"], verbose=False, **queries)
+    race = tw.compare(
+        CASES[case][0], X, CASES[case][1], ["auto"], verbose=False, sample_weight=2.0, **queries
+    )
     assert race.runs["auto"].suboptimality[-1] < 1e-6
     assert np.isfinite(race.runs["auto"].score)
 

@@ -157,6 +157,14 @@ def test_a_constant_target_and_a_wild_row_without_weight(loss):
     assert model.report_.objective == pytest.approx(expected)
 
 
+def test_a_score_without_the_fits_offset_warns():
+    X, y = amounts()
+    model = tw.LinearRegressor().fit(X, y, offset=y)
+    assert model.score(X, y, offset=y) == 1
+    with pytest.warns(UserWarning, match="had an offset"):
+        model.score(X, y)
+
+
 def test_a_custom_loss_takes_real_targets():
     X, y = amounts()
     loss = losses.Custom(lambda z, t: ((z - t) ** 2, 2 * (z - t), 2.0))

@@ -112,6 +112,14 @@ def test_crammer_singer_agrees_with_liblinear(kind):
     )
 
 
+def test_the_bounds_of_two_joint_classes_hold_for_their_difference():
+    (X, y), bounds = make(), (-0.1, 0.3)
+    joint = tw.LinearClassifier("hinge", multiclass="joint", bounds=bounds, tol=1e-10).fit(X, y)
+    plain = tw.LinearClassifier("hinge", C=2, bounds=bounds, tol=1e-10).fit(X, y)
+    assert_allclose(joint.coef_, plain.coef_, atol=1e-5)
+    assert (joint.coef_.min(), joint.coef_.max()) == bounds
+
+
 def test_a_costly_error_is_made_less_often():
     X, y = make("multinomial", n=500)
     costs = 1 - np.eye(3)
@@ -129,6 +137,11 @@ def test_a_nodes_probability_is_that_of_the_classes_below_it():
         model.predict_node_proba(X), np.column_stack([p, p[:, 0] + p[:, 1], np.ones(len(y))])
     )
     assert not hasattr(model.set_params(loss="hinge"), "predict_node_proba")
+
+
+def test_a_root_may_have_the_nan_of_a_table_as_its_parent():
+    model = tw.TaxonomyClassifier(parents={0: 9.0, 1: 9.0, 2: np.nan, 9: np.nan})
+    assert model.fit(*make("multinomial")).node_parents_.tolist() == [3, 3, -1, -1]
 
 
 def test_without_a_tree_a_taxonomy_is_the_multinomial_model():
@@ -181,6 +194,11 @@ def test_calibration_is_as_good_as_scikit_learns(kind):
     assert_allclose(model.predict_proba(X).sum(axis=1), 1)
     ours, theirs = (log_loss(y[400:], each.predict_proba(X[400:])) for each in (model, peer))
     assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_calibration_never_reverses_the_scores():
+    model = tw.LinearClassifier("hinge", probability=True).fit(np.eye(2), [0, 1])
+    assert_allclose(model.predict_proba(np.eye(2)), 0.5)
 
 
 def test_calibration_is_not_fooled_by_a_fit_to_noise():

@@ -11,7 +11,7 @@ from tests.support import csr, make
 @pytest.mark.parametrize("nu", [0.1, 0.5, 0.9])
 @pytest.mark.parametrize(("solver", "store"), [("dca", csr), ("augmented-lagrangian", np.asarray)])
 def test_the_optimum_agrees_with_libsvm(nu, solver, store):
-    X, weights = np.abs(make(n=101)[0]) + [0, 0, 0, 0.1, 0], np.linspace(0.5, 2, 101)
+    X, weights = np.abs(make(n=101)[0]) + 0.1 * np.eye(5)[3], np.linspace(0.5, 2, 101)
     model = tw.LinearOneClassSVM(nu, solver=solver, tol=1e-10).fit(store(X), sample_weight=weights)
     peer = OneClassSVM(kernel="linear", nu=nu, tol=1e-9).fit(X, sample_weight=weights)
     shortfalls = np.maximum(-model.decision_function(X), 0)

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from sklearn.metrics import get_scorer, log_loss
 
 import thalweg as tw
 from tests import oracles
@@ -106,9 +107,16 @@ def test_labels_may_have_gaps_fractions_or_an_order_of_their_own():
         (np.array([3, 2, 1, 0]), None, [3, 2, 1, 0]),
         (words, None, ["poor", "unseen", "fair", "good", "best"]),
         (words, ordered, None),
+        (words, ordered.array, None),
     ]:
         model = tw.OrdinalClassifier(order=order).fit(X, names[y] if given is None else given)
-        assert_array_equal(model.classes_, names)
+        assert_array_equal(model.levels_, names)
+        if names.dtype != float:  # scikit-learn's metrics take no fractions as labels.
+            loss = log_loss(y, expected.predict_proba(X))
+            assert get_scorer("neg_log_loss")(model, X, names[y]) == pytest.approx(-loss)
+        assert_array_equal(
+            model.classes_[model.decision_function(X).argmax(axis=1)], model.predict(X)
+        )
         assert_array_equal(model.predict(X), names[expected.predict(X)])
         assert model.score(X, names[y]) == expected.score(X, y)
 

@@ -1,6 +1,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import Bounds, nnls
@@ -196,7 +197,6 @@ def test_a_stream_applies_the_l1_penalty_or_says_that_it_cannot():
         ([0, -np.inf], [np.inf, -0.1]),
         (np.array([0, -np.inf]), [None, -0.1]),
         [(0, None), (None, -0.1)],
-        ((0, None), (None, -0.1)),
         Bounds([0, -np.inf], [np.inf, -0.1]),
     ],
 )
@@ -205,10 +205,25 @@ def test_every_form_of_bounds_means_the_same_even_for_two_features(bounds):
     assert tw.LinearRegressor(bounds=bounds).fit(X, X @ [-1, 1]).coef_.tolist() == [0, -0.1]
 
 
+@pytest.mark.parametrize("bounds", [[[0, 0], [1, 1]], ((0, 0), (1, 1)), np.array([[0, 0], [1, 1]])])
+def test_bounds_that_two_features_leave_ambiguous_are_refused(bounds):
+    with pytest.raises(ValueError, match="two pairs or two sides"):
+        tw.LinearRegressor(bounds=bounds).fit(np.eye(2), [0, 1])
+
+
+def test_labelled_settings_in_another_order_are_refused():
+    X, y = pd.DataFrame(np.eye(2), columns=["a", "b"]), ["ham", "spam"]
+    costs = pd.DataFrame([[0, 5], [1, 0]], y[::-1], y[::-1])
+    for settings in ({"costs": costs}, {"penalty_weights": pd.Series({"b": 1, "a": 0})}):
+        with pytest.raises(ValueError, match="must be in the order"):
+            tw.LinearClassifier("hinge", **settings).fit(X, y)
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
         ({"l1_ratio": 1.5}, "l1_ratio must be a number from 0 to 1"),
+        ({"l1_ratio": 1}, "use penalty='l1'"),
         ({"penalty_weights": [1, 2]}, r"shape \(2,\), but X has 5 features"),
         ({"penalty_weights": [1, 1, -1, 1, 1]}, "is -1.0 at 2"),
         ({"penalty_weights": "heavy"}, "must hold numbers"),

@@ -81,6 +81,7 @@ def test_what_cannot_be_saved_leaves_the_earlier_file(path):
     for model, error in [
         (tw.LinearClassifier(), NotFittedError),
         (object(), TypeError),
+        (tw.TaxonomyClassifier(parents={1: (0, 1), -1: (0, 1)}).fit(X, y), TypeError),
         (tw.LinearClassifier().fit(X, days), TypeError),
     ]:
         with pytest.raises(error):

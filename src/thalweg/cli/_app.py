@@ -25,10 +25,9 @@ IndexBase = Annotated[
 TrainingBase = Annotated[
     int | None, Option(min=0, max=1, help="DATA's first feature index. By default, 0 if used.")
 ]
-Task = Annotated[
-    Literal["classification", "regression", "ordinal", "ranking", "taxonomy", "one-class"],
-    Option(help="What to predict."),
-]
+Scored = Literal["classification", "regression", "ordinal", "ranking", "taxonomy"]
+Task = Annotated[Literal[Scored, "one-class"], Option(help="What to predict.")]
+ScoredTask = Annotated[Scored, Option(help="What to predict.")]
 
 # The flags of a model. Each is None unless given, so that the task's own default holds.
 Loss = Annotated[str | None, Option(help="Such as logistic, hinge, squared, quantile or poisson.")]
@@ -120,8 +119,12 @@ def train(
     flags = _without(locals(), "data", "output", "task", "validation", "index_base", "json")
     from thalweg.cli import _commands, _tasks
 
+    if (patience or scoring) and not (early_stopping or validation):
+        raise ValueError("--patience and --scoring need --early-stopping or --validation.")
     model = _tasks.estimator(task, flags)
-    _commands.train(model, data, validation, output, index_base, json)
+    _commands.train(
+        model, data, validation, output, index_base, json, [costs, taxonomy, label_names]
+    )
 
 
 @app.command()
@@ -136,7 +139,7 @@ def compare(
     test: Annotated[
         str | None, Option(metavar="FILE", help="Score on this file, not on a fifth of DATA.")
     ] = None,
-    task: Task = "classification",
+    task: ScoredTask = "classification",
     loss: Loss = None,
     penalty: Penalty = None,
     C: Cost = None,

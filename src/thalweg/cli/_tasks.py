@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,8 @@ def estimator(task: str, flags: Mapping[str, Any]) -> Any:
         raise ValueError("--task taxonomy needs --taxonomy, a file of parents and children.")
     if "l1_ratio" in given and given.get("penalty") != "elasticnet":
         raise ValueError("--l1-ratio applies only to --penalty elasticnet.")
+    if "form" in given and given.get("loss", "proportional_odds") == "proportional_odds":
+        raise ValueError("--form applies only to a binary loss, such as --loss logistic.")
 
     settings = {name: given.pop(name) for name in _LOSS_SETTINGS if name in given}
     values = {_ARGUMENTS.get(flag, flag): value for flag, value in given.items()}
@@ -70,24 +73,34 @@ def _spelled(flag: str, value: Any) -> str:
 
 def _parents(taxonomy: Path, label_names: Path | None) -> dict[Any, Any]:
     """A node that is a class goes by its label, so that the model needs neither file again."""
-    labels: dict[str, Any] = {}
-    for line, label, name in read_pairs(label_names, "a label and its name") if label_names else []:
-        if labels.setdefault(name, _as_label(label)) != _as_label(label):
-            raise ValueError(f"{label_names}, line {line}: {name!r} already names another label.")
+    labels = None if label_names is None else _labels_by_name(label_names)
+
+    def node(name: str) -> Any:
+        if labels is not None:
+            return labels.get(name, name)
+        return label if isinstance(label := _as_label(name), int) else name  # 1.10 is not 1.1.
+
     parents: dict[Any, Any] = {}
-    for line, *names in read_pairs(taxonomy, "a parent and its child"):
-        parent, child = (
-            labels.get(name, name) if label_names else _as_label(name) for name in names
-        )
-        if parents.setdefault(child, parent) != parent:
-            raise ValueError(f"{taxonomy}, line {line}: {names[1]!r} already has another parent.")
+    for line, parent, child in read_pairs(taxonomy, "a parent and its child"):
+        if parents.setdefault(node(child), node(parent)) != node(parent):
+            raise ValueError(f"{taxonomy}, line {line}: {child!r} already has another parent.")
     return parents
 
 
+def _labels_by_name(path: Path) -> dict[str, Any]:
+    labels: dict[str, Any] = {}
+    names: dict[Any, str] = {}
+    for line, text, name in read_pairs(path, "a label and its name"):
+        if isinstance(label := _as_label(text), str):
+            raise ValueError(f"{path}, line {line}: a line starts with a number, not {text!r}.")
+        if labels.setdefault(name, label) != label or names.setdefault(label, name) != name:
+            raise ValueError(f"{path}, line {line}: {text} or {name!r} has been paired already.")
+    return labels
+
+
 def _as_label(text: str) -> Any:
-    """A number if it is written as a data file's label would be, and otherwise the text."""
-    with contextlib.suppress(ValueError, OverflowError):
-        number = float(text)
-        if text.lstrip("+") in (str(number), str(int(number))):
+    """The number that a data file's label would be, or failing that the text."""
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(text)):
             return int(number) if number.is_integer() else number
     return text

@@ -13,8 +13,8 @@ from thalweg.estimators._rows import Rows, shuffled_strata
 from thalweg.losses import Logistic
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import as_matrix
-from thalweg.penalties._penalty import NoPenalty
-from thalweg.solvers import Newton
+from thalweg.penalties._penalty import Tailored
+from thalweg.solvers import ProxNewton
 from thalweg.solvers._driver import Control
 
 if TYPE_CHECKING:
@@ -54,11 +54,12 @@ def _sigmoid(scores: Array, positive: Array, weights: Array, threads: Threads) -
     n_positive, n_negative = weights @ positive, weights @ ~positive
     chances = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
     X = as_matrix(np.tile(scores, 2)[:, None], True, threads)
-    costs, signs = (
-        np.r_[weights * chances, weights * (1 - chances)],
-        np.repeat([1.0, -1.0], len(scores)),
-    )
-    plan = Plan(X, costs, Logistic(), NoPenalty(), Newton(), Control(_SIGMOID_TOL), 0, False)
+    costs = np.r_[weights * chances, weights * (1 - chances)]
+    rising = Tailored(
+        *np.array([[0.0], [0.0], [0.0], [np.inf]])
+    )  # A higher score is never less sure.
+    plan = Plan(X, costs, Logistic(), rising, ProxNewton(), Control(_SIGMOID_TOL), 0, False)
+    signs = np.repeat([1.0, -1.0], len(scores))
     return _solved(plan, [Problem(signs.view)], threads)[0]
 
 

@@ -121,7 +121,9 @@ class Classifier(Labelled):
         if (calibration := getattr(self, "calibration_", None)) is not None:
             scores = calibration[0] * scores + calibration[1]
         elif not self._is_logistic:
-            raise ValueError("This model was fitted without probability=True: fit it again.")
+            raise ValueError(
+                "Probabilities are calibrated only at the end of a fit with probability=True."
+            )
         if self._is_binary:
             return log_expit(np.column_stack([-scores, scores]))
         if getattr(self, "multilabel_", None):

@@ -32,6 +32,7 @@ class Sample(NamedTuple):
     size: float  # A row of weight 3 counts as three.
     C: float
     tol: float  # What the fit should aim for.
+    names: list[str]  # Of the features.
 
 
 def is_dispersed(loss: object) -> bool:
@@ -59,7 +60,8 @@ def spread(
     if values[0] < _LEAST_EIGENVALUE:
         shares = np.abs(vectors[:, 0]) * (known // f.n_scores < f.shape[0] - 1)
         column = known[shares.argmax()] // f.n_scores
-        return f"column {column} is constant or a combination of others, so its weight is open"
+        name = sample.names[column] if column < len(sample.names) else "a threshold"
+        return f"{name} is constant or a combination of others, so its weight is open"
     variance = sample.C
     if is_dispersed(f.loss):
         variance = f.blocks.sum(_pearson, f.shards, point.positions) / freedom

@@ -76,7 +76,7 @@ def check_whole(classes: Array) -> None:
     if (fractional := classes[classes != np.round(classes)]).size:
         raise ValueError(
             f"Unknown label type: y holds continuous values such as {fractional[0]:g}, "
-            "but class labels must be whole numbers or text."
+            "but class labels must be whole numbers or text: this may be a task for regression."
         )
     if (largest := float(np.abs(classes).max())) >= 2**53:
         raise ValueError(f"y has the label {largest:g}, too large for floats to keep labels apart.")

@@ -1,6 +1,6 @@
 """Linear models of two or more classes, and of sets of labels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from thalweg.losses import Hinge, Logistic, Loss
 from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.losses._softmax import Softmax
 from thalweg.matrix._matrix import Matrix
+from thalweg.penalties._penalty import Tailored
 from thalweg.solvers._driver import Control
 
 
@@ -198,6 +199,8 @@ class LinearClassifier(Summarised, Classifier):
         self.multiclass_ = "ovr" if joint is None else "joint"
         if joint is not None:
             plan = self._penalised(X, rows.weights, joint, control, self.classes_.shape)
+            if self._is_binary and isinstance(plan.penalty, Tailored):
+                plan = plan._replace(penalty=_for_halves(plan.penalty))
             return plan, [Problem(rows.y.view)]
         scores = range(1 if self._is_binary else len(self.classes_))
         problems = [Problem(partial(self._signs, rows.y, k)) for k in scores]
@@ -206,6 +209,7 @@ class LinearClassifier(Summarised, Classifier):
     def _joint_loss(self) -> Loss | None:
         loss, n_classes = self._loss(), len(self.classes_)
         if isinstance(loss, Hinge) and (self.multiclass == "joint" or self.costs is not None):
+            settings.check_labelled("costs", self.costs, self.classes_)
             return CrammerSinger(_margins(self.costs, n_classes))
         if n_classes == 2 or self.multiclass == "ovr":
             return None
@@ -246,6 +250,13 @@ class LinearClassifier(Summarised, Classifier):
 
     def _parameter_names(self) -> list[str | None]:
         return self._names_under(self.classes_[-len(self.coef_) :].tolist())
+
+
+def _for_halves(penalty: Tailored) -> Tailored:
+    """Two classes' weights are ∓½ of `coef_`, which is what the bounds are meant for."""
+    lower, upper = penalty.lower / 2, penalty.upper / 2
+    lower[::2], upper[::2] = -upper[1::2], -lower[1::2]
+    return replace(penalty, lower=lower, upper=upper)
 
 
 def _margins(costs: Any, n_classes: int) -> Array:

@@ -1,17 +1,19 @@
 """Linear scores that order the rows within each query."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from thalweg import metrics
 from thalweg._checks import check_choice
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem
-from thalweg.estimators._rows import Rows, choose_rows, row_numbers
+from thalweg.estimators._rows import ROUTING, Rows, choose_rows, row_numbers
 from thalweg.estimators._supervised import Supervised
 from thalweg.losses import Loss
 from thalweg.losses._listwise import Listwise
@@ -44,6 +46,7 @@ class LinearRanker(Supervised):
 
     Attributes:
         coef_: The weights.
+        n_queries_: The number of queries in training.
     """
 
     _losses = settings.by_name(Pairwise, Listwise)
@@ -75,9 +78,14 @@ class LinearRanker(Supervised):
         """Each row's score. Higher comes first."""
         return self._scores(X)
 
-    def score(self, X: Any, y: Any, *, qid: Any = None) -> float:
-        """The mean NDCG of the queries."""
-        return metrics.ndcg(y, self.predict(X), qid)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
+        """The mean NDCG of the queries. A weight matters only if it is 0, which drops its row."""
+        check_is_fitted(self)
+        rows = self._checked(Rows(X, y, sample_weight, qid), training=False)
+        if qid is None and self.n_queries_ > 1:
+            warnings.warn(f"Without qid, all rows are scored as one query. {ROUTING}", stacklevel=2)
+        live = rows.weights > 0
+        return metrics.ndcg(rows.y[live], self.predict(X)[live], rows.extra[live])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,12 +112,16 @@ class LinearRanker(Supervised):
         queries, live = Queries(rows.extra, rows.y, rows.weights), rows.weights > 0
         if not (queries if live.all() else queries[live]).ranks.any():
             raise ValueError("There is nothing to rank: each query has one sample, or one grade.")
+        self.n_queries_ = len(queries.edges) - 1
         X = replace(X, constant=0.0)  # Still centred, which moves all scores alike.
         plan = self._penalised(X, rows.weights, self._loss(), control)
         return plan._replace(null=np.zeros(X.n_columns)), [Problem(lambda: queries)]
 
     def _judge(self, rows: Rows) -> float:
-        return float(self._scorer()(rows.y, self.predict(rows.X), rows.extra))
+        score = float(self._scorer()(rows.y, self.predict(rows.X), rows.extra))
+        if np.isnan(score):
+            raise ValueError("The held-out queries have nothing to find, and so cannot be scored.")
+        return score
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         self.coef_ = weights[0][:-1].copy()

@@ -1,6 +1,7 @@
 """Linear models of amounts and counts."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +14,7 @@ from sklearn.metrics import r2_score
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem
-from thalweg.estimators._rows import Rows, finite, row_numbers
+from thalweg.estimators._rows import ROUTING, Rows, finite, row_numbers
 from thalweg.estimators._summary import Summarised
 from thalweg.losses import Loss, Squared
 from thalweg.losses._tweedie import LogLink
@@ -40,6 +41,7 @@ class LinearRegressor(RegressorMixin, Summarised):
         coef_: The weights, with a row for each target if y has columns.
         intercept_: A number, or one for each target.
         link_: "identity", or "log" if a prediction is the exponential of the score.
+        with_offset_: Whether the fit had an offset.
     """
 
     _losses = settings.REGRESSION_LOSSES
@@ -76,13 +78,18 @@ class LinearRegressor(RegressorMixin, Summarised):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R², the share of the variance that the predictions explain."""
-        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        predicted = self.predict(X, offset)
+        if offset is None and self.with_offset_:
+            warnings.warn(
+                f"The fit had an offset, but this score has none. {ROUTING}", stacklevel=2
+            )
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        name = getattr(self.loss, "name", self.loss)
-        tags.target_tags.positive_only = name in ("poisson", "gamma", "tweedie")
+        kind = self._losses.get(str(getattr(self.loss, "name", self.loss)), Loss)
+        tags.target_tags.positive_only = issubclass(kind, LogLink)
         return tags
 
     def _linear(self, X: Any, offset: Any) -> Array:
@@ -94,7 +101,7 @@ class LinearRegressor(RegressorMixin, Summarised):
     def _read(self, rows: Rows, training: bool) -> Rows:
         rows, loss = rows.weighted(y := finite("y", rows.y)), self._loss()
         if training:
-            self._target_shape = y.shape[1:]
+            self._target_shape, self.with_offset_ = y.shape[1:], rows.extra is not None
             self.link_ = "log" if isinstance(loss, LogLink) else "identity"
         elif y.shape[1:] != self._target_shape:
             raise ValueError(f"y has shape {y.shape}, which is unlike the training targets'.")
@@ -131,7 +138,9 @@ class LinearRegressor(RegressorMixin, Summarised):
         if (scorer := self._scorer()) is not None:
             return rows.score(self, scorer, rows.y)
         values, _ = self._loss().evaluate(self._linear(rows.X, rows.extra).ravel(), rows.y.ravel())
-        return -float(np.average(values, weights=rows.sample_weight))
+        return -float(
+            np.average(values.reshape(len(rows.y), -1).mean(axis=1), weights=rows.sample_weight)
+        )
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         table = np.reshape(weights, (*self._target_shape, -1))

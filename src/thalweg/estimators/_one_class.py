@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import validate_data
 
-from thalweg._checks import check_between, check_positive
+from thalweg._checks import check_share
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Problem
@@ -96,8 +96,7 @@ class LinearOneClassSVM(OutlierMixin, LinearModel):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_positive("nu", self.nu)
-        check_between("nu", self.nu, 0, 1)
+        check_share("nu", self.nu)
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         self.coef_, self.intercept_ = weights[0][:-1].copy(), float(weights[0][-1])

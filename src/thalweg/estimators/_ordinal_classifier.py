@@ -20,7 +20,7 @@ from thalweg.losses import Loss
 from thalweg.losses._proportional_odds import ProportionalOdds
 from thalweg.matrix._matrix import Matrix
 from thalweg.objectives import _ordinal
-from thalweg.penalties._penalty import NoPenalty, Tailored
+from thalweg.penalties._penalty import Tailored
 from thalweg.solvers._driver import Control
 
 _MOST_FRACTIONAL_LEVELS = 100  # Half stars are levels. More than this are measurements.
@@ -48,7 +48,8 @@ class OrdinalClassifier(Summarised, Labelled):
         scoring: For early stopping. None is minus the mean error in levels.
 
     Attributes:
-        classes_: The labels that occur, from the lowest level to the highest.
+        classes_: The labels that occur, sorted as scikit-learn needs. Columns are in this order.
+        levels_: The same labels, from the lowest level to the highest.
         coef_: The weights.
         thresholds_: The scores that divide each level from the next. They never fall.
         form_: "all" or "immediate", as fitted. Proportional odds counts as "all".
@@ -60,23 +61,33 @@ class OrdinalClassifier(Summarised, Labelled):
     form: str = "all"
     order: Sequence[Any] | None = None
 
-    def decision_function(self, X: Any) -> Array:
+    def score_samples(self, X: Any) -> Array:
         """Each row's score x·w. Its level is the number of thresholds below that."""
         return self._scores(X)
+
+    def decision_function(self, X: Any) -> Array:
+        """For each class, the summed leads of x·w over the thresholds below it.
+
+        As scikit-learn expects, the prediction has the highest, and two classes have one column.
+        """
+        sums = _from_zero(self._leads(X).cumsum(axis=1))[:, self._ranks]
+        return sums if len(self.classes_) > 2 else sums[:, 1] - sums[:, 0]
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, accurate even where that underflows."""
-        leads = self._scores(X)[:, None] - self.thresholds_
+        leads = self._leads(X)
         if self.form_ == "immediate":  # Each lead is the log-odds of a level against the last.
-            return log_softmax(np.pad(leads.cumsum(axis=1), ((0, 0), (1, 0))), axis=1)
-        gaps = np.pad(np.log(-np.expm1(-np.maximum(np.diff(self.thresholds_), _LEAST_GAP))), 1)
-        above, below = log_expit(leads), log_expit(-leads)
-        return np.asarray(np.pad(above, ((0, 0), (1, 0))) + np.pad(below, ((0, 0), (0, 1))) + gaps)
+            logs = log_softmax(_from_zero(leads.cumsum(axis=1)), axis=1)
+        else:
+            logs = _from_zero(log_expit(leads))
+            logs[:, :-1] += log_expit(-leads)
+            logs[:, 1:-1] += np.log(-np.expm1(-np.maximum(np.diff(self.thresholds_), _LEAST_GAP)))
+        return logs[:, self._ranks]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
-        """A column for each level. `predict` gives their median, or if immediate their mode."""
+        """A column for each class. `predict` gives the median, or if immediate the mode."""
         return np.asarray(np.exp(self.predict_log_proba(X)))
 
     def __sklearn_tags__(self) -> Any:
@@ -88,46 +99,56 @@ class OrdinalClassifier(Summarised, Labelled):
         super()._check_settings()
         check_choice("form", self.form, ("all", "immediate"))
 
+    @property
+    def _ranks(self) -> Array:
+        """Each class's level."""
+        return labels.class_numbers(self.levels_, self.classes_)
+
+    def _leads(self, X: Any) -> Array:
+        return np.asarray(self._scores(X)[:, None] - self.thresholds_)
+
     def _classes_of(self, y: Any) -> tuple[Array, Array]:
-        order, kind = self.order, getattr(y, "dtype", None)
-        if order is None and getattr(kind, "ordered", False):
-            order = list(y.dtype.categories)
-        y = labels.as_labels(y)
-        classes, codes = labels.distinct(y, fractions=True)
-        if order is None:
-            if classes.dtype.kind == "f" and len(classes) > _MOST_FRACTIONAL_LEVELS:
-                labels.check_whole(classes)
-            return classes, codes
-        if isinstance(order, str) or np.ndim(order) != 1 or len(set(order)) < len(order):
-            raise ValueError(f"order must list each label once, but is {order!r:.60}.")
-        places = np.empty(len(classes), np.intp)
-        places[codes] = labels.class_numbers(list(order), y, "in order")
-        ranked = np.argsort(places)
-        return classes[ranked], np.argsort(ranked)[codes]
+        classes, codes = labels.distinct(labels.as_labels(y), fractions=True)
+        if classes.dtype.kind == "f" and len(classes) > _MOST_FRACTIONAL_LEVELS:
+            labels.check_whole(classes)
+        return classes, codes
+
+    def _read(self, rows: Rows, training: bool) -> Rows:
+        order, read = self._order_of(rows.y), super()._read(rows, training)
+        if training:
+            self.levels_ = self.classes_
+            if order is not None:
+                labels.class_numbers(order, np.ravel(rows.y), "in order")
+                self.levels_ = self.classes_[np.argsort(labels.class_numbers(order, self.classes_))]
+        return read
+
+    def _order_of(self, y: Any) -> list[Any] | None:
+        if self.order is None:
+            kinds = np.ravel([getattr(y, "dtypes", getattr(y, "dtype", None))])
+            return list(kinds[0].categories) if getattr(kinds[0], "ordered", False) else None
+        if np.ndim(self.order) != 1 or len(set(self.order)) < len(self.order):
+            raise ValueError(f"order must list each label once, but is {self.order!r:.60}.")
+        return list(self.order)
 
     def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
         loss = self._loss()
         self.form_ = "all" if isinstance(loss, ProportionalOdds) else self.form
-        terms = _ordinal.terms(X, loss, rows.y, rows.weights, self.form == "immediate")
-        n_gaps = len(self.classes_) - 2
-        gaps = Tailored(*np.full((4, n_gaps), np.reshape(NoPenalty().parts, (4, 1))))
-        if (
-            self.form_ == "immediate"
-        ):  # The other losses keep the thresholds in order by themselves.
-            gaps.lower[:] = 0
-        penalty, costs = (
-            Tailored.joined([self._by_feature(), gaps]),
-            settings.row_costs(self.C, terms.weights),
-        )
+        immediate = self.form_ == "immediate"
+        terms = _ordinal.terms(X, loss, self._ranks[rows.y], rows.weights, immediate)
+        # The other losses keep the thresholds in order by themselves.
+        zeros, least_gap = np.zeros(len(self.classes_) - 2), 0.0 if immediate else -np.inf
+        gaps = Tailored(zeros, zeros, zeros + least_gap, zeros + np.inf)
+        penalty = Tailored.joined([self._by_feature(), gaps])
+        costs = settings.row_costs(self.C, terms.weights)
         plan = self._plan(terms.X, costs, loss, penalty, control, null=terms.null)
         return plan, [Problem(terms.targets.view)]
 
     def _codes(self, X: Any) -> Array:
         scores = self._scores(X)
-        return np.searchsorted(self.thresholds_, scores)
+        return np.argsort(self._ranks)[np.searchsorted(self.thresholds_, scores)]
 
     def _merits(self, predicted: Array, true: Array) -> Array:
-        return np.asarray(-np.abs(predicted - true))
+        return np.asarray(-np.abs(self._ranks[predicted] - self._ranks[true]))
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         # Sorting cannot raise a loss at all thresholds, and only a rough fit or a tie needs it.
@@ -139,8 +160,9 @@ class OrdinalClassifier(Summarised, Labelled):
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         check_choice("form_", self.form_, ("all", "immediate"))
-        if (np.diff(self.thresholds_) < 0).any():
-            raise ValueError("its thresholds are out of order")
+        ranked = np.array_equal(np.sort(self._ranks), np.arange(len(self.levels_)))
+        if not ranked or (np.diff(self.thresholds_) < 0).any():
+            raise ValueError("its levels or thresholds are out of order")
         return {"coef_": (self.n_features_in_,), "thresholds_": (len(self.classes_) - 1,)}
 
     def _is_likelihood(self, loss: Loss) -> bool:
@@ -151,5 +173,10 @@ class OrdinalClassifier(Summarised, Labelled):
         return np.concatenate([coef, np.cumsum([-weights[-1], *gaps])])
 
     def _parameter_names(self) -> list[str | None]:
-        levels = self.classes_.tolist()
+        levels = self.levels_.tolist()
         return [*self._feature_names(), *map("{} | {}".format, levels, levels[1:])]
+
+
+def _from_zero(table: Array) -> Array:
+    """With a column of zeros in front, for the lowest level."""
+    return np.pad(table, ((0, 0), (1, 0)))

@@ -9,6 +9,8 @@ from sklearn.utils import _safe_indexing, check_array
 
 from thalweg._types import Array
 
+ROUTING = "In cross-validation it reaches `score` only by metadata routing."
+
 
 class Rows(NamedTuple):
     """As the user gave them, or once an estimator has read them."""

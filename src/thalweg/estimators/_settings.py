@@ -77,6 +77,13 @@ def row_costs(C: float, weights: Array) -> Array:
     return costs
 
 
+def check_labelled(argument: str, value: Any, labels: Any) -> None:
+    """Settings go by position, so a pandas object must not have its labels in another order."""
+    for axis in getattr(value, "axes", []) if labels is not None else []:
+        if set(axis) == set(labels) and list(axis) != list(labels):
+            raise ValueError(f"{argument} must be in the order {list(labels.tolist())!r:.80}.")
+
+
 def as_floats(argument: str, value: Any) -> Array:
     try:
         return np.array(value, np.float64)
@@ -99,19 +106,29 @@ def _penalty_weights(given: Any, n_features: int) -> Array:
 
 
 def _feature_bounds(given: Any, n_features: int) -> Box:
-    """A tuple of two things other than tuples is (lower, upper). Any other form is `minimize`'s."""
-    if given is None:
-        given = None, None
-    if isinstance(given, tuple | list | np.ndarray) and len(given) == 2:
-        two_features = n_features == 2 and all(np.ndim(side) for side in given)
-        as_pairs = not isinstance(given, tuple) or any(isinstance(side, tuple) for side in given)
-        if not (two_features and as_pairs) and all(np.size(s) in (1, n_features) for s in given):
-            given = np.column_stack(
-                np.broadcast_arrays(*(np.array(s, object, ndmin=1) for s in given))
-            )
+    """From (lower, upper), or from any form that `minimize` takes."""
+    given = (None, None) if given is None else given
+    if _is_two_sides(given, n_features):
+        given = np.column_stack(np.broadcast_arrays(*(np.array(side, object) for side in given)))
     try:
         box = as_box(given, n_features)
     except TypeError:
         raise ValueError(f"bounds must hold numbers or None, but is {given!r:.60}.") from None
     assert box is not None
     return box
+
+
+def _is_two_sides(given: Any, n_features: int) -> bool:
+    if not (isinstance(given, tuple | list | np.ndarray) and len(given) == 2):
+        return False
+    sizes = {np.size(side) for side in given}
+    if not n_features == 2 == min(sizes):
+        return sizes <= {1, n_features}
+    # Two sides of two features have the shape of two pairs, and only the customary spellings tell.
+    inner = {isinstance(side, tuple) for side in given}
+    if inner != {isinstance(given, list)} or isinstance(given, np.ndarray):
+        raise ValueError(
+            "With two features, these bounds could be two pairs or two sides: "
+            "give scipy.optimize.Bounds(lower, upper)."
+        )
+    return isinstance(given, tuple)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
-from thalweg._checks import check_between, check_positive
+from thalweg._checks import check_share
 from thalweg._tables import aligned, printable
 from thalweg._types import Array
 from thalweg.estimators import _inference
@@ -50,8 +50,7 @@ class Summary:
         level: float,
     ) -> Self:
         """By Student's distribution with this many degrees of freedom, or by the normal one."""
-        check_positive("level", level)
-        check_between("level", level, 0, 1)
+        check_share("level", level)
         degrees = freedom or math.inf
         with np.errstate(divide="ignore", invalid="ignore"):  # A perfect fit has errors of 0.
             p_values = 2 * special.stdtr(degrees, -np.abs(estimates / errors))
@@ -88,10 +87,14 @@ class Summarised(Supervised):
             raise ValueError(f"This model has no standard errors, because {reason}.")
         estimates = np.concatenate([self._parameters(weights) for weights in self._weights()])
         names = self._parameter_names()
-        kept = [k for k, name in enumerate(names) if name]
+        kept = [k for k, name in enumerate(names) if name is not None]
         errors = np.asarray(self.standard_errors_)[kept]
         return Summary.of(
-            list(filter(None, names)), estimates[kept], errors, self.residual_df_, level
+            [name for name in names if name is not None],
+            estimates[kept],
+            errors,
+            self.residual_df_,
+            level,
         )
 
     def _before_solving(self, plan: Plan, rows: Rows, early: bool) -> Plan:
@@ -113,7 +116,9 @@ class Summarised(Supervised):
             return plan
         unhurried = plan.solver.name == "auto" and not (self.max_iter or self.max_time)
         tol = min(self.tol, _inference.EXACT_TOL) if unhurried else self.tol
-        return plan._replace(sample=_inference.Sample(rows.weights.sum(), self.C, tol))
+        return plan._replace(
+            sample=_inference.Sample(rows.weights.sum(), self.C, tol, self._feature_names())
+        )
 
     def _solve(self, plan: Plan, problems: list[Problem], threads: Threads) -> list[Solution]:
         solutions, errors = super()._solve(plan, problems, threads), []
@@ -143,7 +148,9 @@ class Summarised(Supervised):
         names = [*self._feature_names(), "intercept" if self.fit_intercept else None]
         if len(headings) == 1:
             return names
-        return [name and f"{heading}: {name}" for heading in headings for name in names]
+        return [
+            None if name is None else f"{heading}: {name}" for heading in headings for name in names
+        ]
 
     def _feature_names(self) -> list[str]:
         numbers = range(first := self.index_base_ or 0, first + self.n_features_in_)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from thalweg._checks import as_seed, check_between, check_positive
+from thalweg._checks import as_seed, check_positive, check_share
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem
@@ -77,11 +77,14 @@ class Supervised(LinearModel):
         super()._check_settings()
         self._loss()
         settings.as_penalty(self.penalty, self.l1_ratio)
+        if self.l1_ratio == 1 and self.penalty == "l2":  # As scikit-learn 1.8 would take it.
+            raise ValueError(
+                "l1_ratio needs penalty='elasticnet': for ‖w‖₁ alone use penalty='l1'."
+            )
         self._scorer()
         check_positive("C", self.C)
         check_positive("n_iter_no_change", self.n_iter_no_change, whole=True, optional=True)
-        check_positive("validation_fraction", self.validation_fraction)
-        check_between("validation_fraction", self.validation_fraction, 0, 1)
+        check_share("validation_fraction", self.validation_fraction)
 
     def _loss(self) -> Loss:
         return settings.as_loss(self.loss, self._losses, self._takes_custom_losses)
@@ -169,4 +172,6 @@ class Supervised(LinearModel):
 
     def _by_feature(self) -> Tailored:
         penalty = settings.as_penalty(self.penalty, self.l1_ratio)
+        names = getattr(self, "feature_names_in_", None)
+        settings.check_labelled("penalty_weights", self.penalty_weights, names)
         return settings.by_feature(penalty, self.penalty_weights, self.bounds, self.n_features_in_)

@@ -1,6 +1,6 @@
 """Classes in a tree, which share the weights of the nodes above them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,8 +31,8 @@ class TaxonomyClassifier(Classifier):
     Args:
         loss: "logistic" for the multinomial loss, or "hinge" for Crammer and Singer's, with the
             number of edges between two classes as their margin.
-        parents: A dict from each child to its parent. A root is left out, or has the parent None.
-            Any node may be a class. Without the dict, every class is a root.
+        parents: A dict from each child to its parent. A root is left out, or has the parent
+            None or NaN. Any node may be a class. Without the dict, every class is a root.
 
     Attributes:
         coef_, intercept_: The classes' sums, as in `LinearClassifier`.
@@ -55,7 +55,10 @@ class TaxonomyClassifier(Classifier):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if not (self.parents is None or isinstance(self.parents, Mapping)):
+        given = {} if self.parents is None else self.parents
+        if not (
+            isinstance(given, Mapping) and all(isinstance(p, Hashable) for p in given.values())
+        ):
             raise ValueError(
                 f"parents must be a dict from child to parent, not {self.parents!r:.60}."
             )

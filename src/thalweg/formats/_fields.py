@@ -1,5 +1,6 @@
 """Small text files of fields: a taxonomy, the names of labels, a matrix of costs."""
 
+import csv
 import os
 from pathlib import Path
 
@@ -12,10 +13,8 @@ def read_pairs(path: str | os.PathLike[str], what: str) -> list[tuple[int, str, 
     """Each line's number and its two fields. A tab parts them, or blanks if the line has no tab."""
     pairs = []
     for number, line in _lines(path):
-        fields = [
-            field.strip() for field in line.split("\t" if "\t" in line else None) if field.strip()
-        ]
-        if len(fields) != 2:
+        fields = _split(line, "\t" if "\t" in line else " ")
+        if len(fields) != 2 or not all(fields):
             raise ValueError(f"{path}, line {number}: expected {what}, parted by a tab.")
         pairs.append((number, fields[0], fields[1]))
     return pairs
@@ -26,7 +25,9 @@ def read_numbers(path: str | os.PathLike[str]) -> Array:
     rows: list[list[float]] = []
     for number, line in _lines(path):
         try:
-            rows.append([float(field) for field in line.split("," if "," in line else None)])
+            rows.append(
+                [float(field) for field in _split(line, next((s for s in ",\t" if s in line), " "))]
+            )
         except ValueError as error:
             raise ValueError(f"{path}, line {number}: {error}.") from None
         if len(rows[-1]) != len(rows[0]):
@@ -34,12 +35,25 @@ def read_numbers(path: str | os.PathLike[str]) -> Array:
     return np.array(rows)
 
 
+def _split(line: str, separator: str) -> list[str]:
+    """Without the quotes and the empty cells at the end that a spreadsheet adds."""
+    fields = [
+        field.strip()
+        for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    ]
+    while fields and not fields[-1]:
+        fields.pop()
+    return fields
+
+
 def _lines(path: str | os.PathLike[str]) -> list[tuple[int, str]]:
     try:
         text = Path(path).read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text: save it as that.") from None
-    lines = [(k, line.strip()) for k, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [
+        (k, line.strip()) for k, line in enumerate(text.split("\n"), 1) if line.strip().strip(",")
+    ]
     if not lines:
         raise ValueError(f"{path} is empty.")
     return lines

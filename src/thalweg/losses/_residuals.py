@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thalweg._checks import check_between, check_positive
+from thalweg._checks import check_between, check_positive, check_share
 from thalweg._types import Array
 from thalweg.losses._piecewise import Piecewise
 
@@ -84,8 +84,7 @@ class Quantile(Residual):
     quantile: float = 0.5
 
     def __post_init__(self) -> None:
-        check_positive("quantile", self.quantile)
-        check_between("quantile", self.quantile, 0, 1)
+        check_share("quantile", self.quantile)
 
     @property
     def interval(self) -> tuple[float, float]:

@@ -22,7 +22,7 @@ def mean_tree_distance(y_true: Any, y_pred: Any, parents: Mapping[Any, Any]) -> 
 def path_up(node: Any, parents: Mapping[Any, Any]) -> list[Any]:
     """The node and all above it."""
     path = {node: None}
-    while (node := parents.get(node)) is not None:
+    while (node := parents.get(node)) is not None and node == node:  # A table's root has NaN.
         if node in path:
             raise ValueError(f"parents has a cycle through {node!r}.")
         path[node] = None

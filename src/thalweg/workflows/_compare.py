@@ -186,6 +186,7 @@ def _split(model: Supervised, rows: Rows, fraction: float) -> tuple[Rows, Rows]:
         return rows, rows
     checked = model._checked(rows, training=True, reset=True)
     held = model._held_out(checked, fraction, as_seed(model.random_state))
+    rows = rows._replace(weights=checked.sample_weight)
     return rows.take(np.setdiff1d(np.arange(len(checked.weights)), held)), rows.take(held)
 
 

@@ -19,8 +19,9 @@ Metrics = dict[str, float]
 _TOP = 10
 
 
+@np.errstate(all="ignore")
 def metrics_of(model: Any, X: Any, y: Any, qid: Array | None) -> Metrics:
-    """Those that suit the model. One that these rows leave undefined is left out."""
+    """Those that suit the model. One that these rows leave undefined is not finite."""
     if getattr(model, "multilabel_", None):
         results = _multilabel(model, X, y)
     elif isinstance(model, Labelled):
@@ -31,8 +32,7 @@ def metrics_of(model: Any, X: Any, y: Any, qid: Array | None) -> Metrics:
         results = _ranking(model.predict(X), y, qid)
     else:
         results = _one_class(model, X, y)
-    defined = {name: float(value) for name, value in results.items() if np.isfinite(value)}
-    return {"n_rows": X.shape[0], **defined}
+    return {"n_rows": X.shape[0], **{name: float(value) for name, value in results.items()}}
 
 
 def _labels(model: Labelled, X: Any, y: Array) -> Metrics:
@@ -46,7 +46,9 @@ def _labels(model: Labelled, X: Any, y: Array) -> Metrics:
         pair = y.tolist(), model.classes_[predicted].tolist()
         results["mean_tree_distance"] = ours.mean_tree_distance(*pair, model.parents or {})
     if isinstance(model, OrdinalClassifier):
-        results["mean_level_error"] = np.mean(np.abs(_levels(model, y, truth) - predicted))
+        results["mean_level_error"] = np.mean(
+            np.abs(_levels(model, y, truth) - model._ranks[predicted])
+        )
     if truth.min() < 0:
         return results
     if hasattr(model, "predict_log_proba"):
@@ -59,8 +61,8 @@ def _labels(model: Labelled, X: Any, y: Array) -> Metrics:
 def _levels(model: OrdinalClassifier, y: Array, truth: Array) -> Array:
     """A number that training never saw lies half a level from its neighbours."""
     if truth.min() >= 0:
-        return truth
-    if model.order is not None:
+        return np.asarray(model._ranks[truth])
+    if not np.array_equal(model.levels_, model.classes_):
         return np.full(len(y), np.nan)
     return np.where(truth >= 0, truth, np.searchsorted(model.classes_, y) - 0.5)
 
@@ -89,8 +91,7 @@ def _regression(model: LinearRegressor, X: Any, y: Array) -> Metrics:
         results["r2"] = metrics.r2_score(y, predicted)
     if model.loss != "custom":
         check_targets(loss := model._loss(), y)
-        with np.errstate(all="ignore"):
-            results["mean_loss"] = np.mean(loss.evaluate(model._scores(X).ravel(), y.ravel())[0])
+        results["mean_loss"] = np.mean(loss.evaluate(model._scores(X).ravel(), y.ravel())[0])
     return results
 
 

@@ -30,7 +30,7 @@ _ESTIMATORS = {
     )
 }
 _CODE = ("callback", "scoring")
-_LABEL_ATTRIBUTES = ("classes_", "feature_names_in_", "nodes_")
+_LABEL_ATTRIBUTES = ("classes_", "feature_names_in_", "levels_", "nodes_")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -112,6 +112,9 @@ def _pack_setting(name: str, value: Any) -> Any:
     if (name in _CODE and callable(value)) or isinstance(value, np.random.RandomState):
         return None
     if isinstance(value, Mapping):  # JSON would turn the keys into text.
+        for part in (*value, *value.values()):
+            if isinstance(part, tuple):
+                _plain(part)
         return {
             "keys": [_pack_labels(np.array([key])) for key in value],
             "values": [*value.values()],
