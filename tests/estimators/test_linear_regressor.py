@@ -157,6 +157,27 @@ def test_a_constant_target_and_a_wild_row_without_weight(loss):
     assert model.report_.objective == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("penalty", ["l2", None])
+def test_a_bound_that_makes_the_first_scores_huge_does_not_move_the_optimum(penalty):
+    X = np.random.default_rng(0).uniform(0, 100, (200, 1))
+    y, model = np.floor(np.exp(0.9 * X[:, 0] - 82)), tw.LinearRegressor("poisson", penalty=penalty)
+    expected = model.fit(X, y).report_.objective
+    assert model.set_params(bounds=(0.7, None)).fit(X, y).report_.objective == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
+def test_a_nearly_exact_fit_is_not_taken_for_an_exact_one():
+    (X, noise), model = (
+        amounts(n=200),
+        tw.LinearRegressor("squared_epsilon_insensitive", penalty=None),
+    )
+    expected = model.fit(X, noise).report_.objective
+    assert model.fit(X, noise + 1e7 * X[:, 0]).report_.objective == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
 def test_a_score_without_the_fits_offset_warns():
     X, y = amounts()
     model = tw.LinearRegressor().fit(X, y, offset=y)

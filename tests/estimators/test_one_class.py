@@ -31,6 +31,14 @@ def test_columns_far_from_zero():
     assert_allclose(model.coef_, peer.coef_[0], rtol=1e-4)
 
 
+def test_the_gap_of_a_short_fit_may_exceed_the_objective():
+    X = np.random.default_rng(0).normal(size=(100, 12)) + 0.3
+    least = tw.LinearOneClassSVM(tol=1e-9).fit(X).report_.objective
+    with pytest.warns(ConvergenceWarning, match="limit of 2"):
+        report = tw.LinearOneClassSVM(max_iter=2).fit(X).report_
+    assert report.gap >= (report.objective - least) / abs(report.objective) > 1
+
+
 def test_rows_around_the_origin_get_a_warning():
     with pytest.warns(ConvergenceWarning, match="surround the origin"):
         tw.LinearOneClassSVM().fit(make()[0])

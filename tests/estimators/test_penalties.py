@@ -164,6 +164,16 @@ def test_raw_columns_and_more_of_them_than_rows_converge(loss):
         assert tw.LinearClassifier(loss, penalty="l1").fit(X[rows], y[rows]).report_.gap <= 1e-4
 
 
+@pytest.mark.parametrize(("penalty", "size"), [("l1", 1e16), ("elasticnet", 1e20), (None, 1e6)])
+def test_one_huge_entry_does_not_pass_for_convergence(penalty, size):
+    X, y = make(n=300)
+    model = tw.LinearClassifier(penalty=penalty, bounds=(-10, 10))
+    expected = model.fit(X[1:], y[1:]).report_.objective
+    j = np.abs(model.coef_).argmax()
+    X[0, j] = size * y[0] * np.sign(model.coef_[0, j])
+    assert model.fit(X, y).report_.objective == pytest.approx(expected, rel=2e-4)
+
+
 def test_a_strong_penalty_proves_the_empty_model():
     X, y = make()
     model = tw.LinearClassifier(penalty="l1", C=1e-3).fit(X, y)

@@ -85,6 +85,13 @@ def test_the_table_has_the_frames_names_and_each_target():
     assert "\x1b" not in str(summary)
 
 
+def test_a_far_row_that_is_fitted_perfectly_is_not_separation():
+    far = np.vstack([X, [1000, 0, 50]]), np.append(LATENT > 0, True)
+    found = tw.LinearClassifier(penalty=None, solver="newton").fit(*far).summary()
+    expected = tw.LinearClassifier(penalty=None).fit(X, LATENT > 0).summary()
+    assert_allclose(found.standard_errors, expected.standard_errors, rtol=1e-2)
+
+
 SIGNS = LATENT > 0
 MARKED = np.column_stack([X, SIGNS & (np.arange(N) < 20)])
 
@@ -102,6 +109,7 @@ MARKED = np.column_stack([X, SIGNS & (np.arange(N) < 20)])
         (tw.LinearClassifier(penalty=None, solver="gd", max_iter=1), X, SIGNS, "too far"),
         (tw.LinearClassifier(penalty=None), X, X[:, 0] > 0, "separation"),
         (tw.LinearClassifier(penalty=None), MARKED, SIGNS, "separation"),
+        (tw.LinearClassifier(penalty=None, tol=1e-14, max_iter=15), MARKED, SIGNS, "separation"),
         (tw.LinearRegressor("poisson", penalty=None), MARKED, 1 - MARKED[:, 3], "separation"),
         (tw.LinearRegressor(penalty=None), X[:, [0, 1, 1]], LATENT, "x[12] is constant or a"),
         (tw.LinearRegressor(penalty=None), DESIGN, LATENT, "x3 is constant"),

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _FOLDS = 5
 _FOLD_TOL = 1e-3  # The scores settle long before the objective does.
 _SIGMOID_TOL = 1e-10
+_SLOPE_RIDGE = 1e-12  # Keeps a slope from fitting the rounding in scores that are constant.
 
 
 def sigmoids(
@@ -55,9 +56,7 @@ def _sigmoid(scores: Array, positive: Array, weights: Array, threads: Threads) -
     chances = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
     X = as_matrix(np.tile(scores, 2)[:, None], True, threads)
     costs = np.r_[weights * chances, weights * (1 - chances)]
-    rising = Tailored(
-        *np.array([[0.0], [0.0], [0.0], [np.inf]])
-    )  # A higher score is never less sure.
+    rising = Tailored(*np.array([[0.0], [_SLOPE_RIDGE], [0.0], [np.inf]]))
     plan = Plan(X, costs, Logistic(), rising, ProxNewton(), Control(_SIGMOID_TOL), 0, False)
     signs = np.repeat([1.0, -1.0], len(scores))
     return _solved(plan, [Problem(signs.view)], threads)[0]

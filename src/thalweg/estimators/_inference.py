@@ -20,6 +20,7 @@ MOST_WEIGHTS = 1000
 EXACT_TOL = 1e-12  # At the default tol, a weight could be several standard errors from its optimum.
 _NEAR_ENOUGH = 0.1  # Standard errors.
 _LEAST_EIGENVALUE = 1e-13  # With unit columns. Below this, the inverse has hardly any digits left.
+_MORE_STEPS = 4  # Toward a true optimum, this many Newton steps leave nothing to move.
 _RUNAWAY = 0.1  # Where weights head for infinity, each Newton step moves some scores by about 1.
 _SEPARATED = (
     "some rows are fitted ever better as the weights grow (separation), so no optimum exists"
@@ -40,6 +41,7 @@ def is_dispersed(loss: object) -> bool:
     return isinstance(loss, Squared) or (isinstance(loss, LogLink) and loss.power > 1)
 
 
+@np.errstate(all="ignore")
 def spread(
     point: LinearPoint, report: Report, sample: Sample, to_users: Callable[[Array], Array]
 ) -> list[Array] | str:
@@ -47,11 +49,10 @@ def spread(
     f = point.objective
     if report.reason == "separable":
         return _SEPARATED
-    known, gradient = _identified(f), point.gradient
-    information = _hessian.of_loss(f, f.shards, f.blocks.map(_expected, f.shards, point.positions))
-    information, step = information[np.ix_(known, known)], np.zeros(f.size)
-    step[known] = inverse(information.copy())(gradient[known])
-    if not isinstance(f.loss, Squared) and report.converged and _moves_scores(f, step):
+    known = _identified(f)
+    information, step = _scoring_step(point, known)
+    distance = float(point.gradient @ step)
+    if distance <= sample.C and not isinstance(f.loss, Squared) and _runs_away(point, known, step):
         return _SEPARATED
     if (freedom := sample.size - len(known)) <= 0:
         return "there are no more rows than weights"
@@ -65,7 +66,7 @@ def spread(
     variance = sample.C
     if is_dispersed(f.loss):
         variance = f.blocks.sum(_pearson, f.shards, point.positions) / freedom
-    if gradient @ step > _NEAR_ENOUGH**2 * variance + EXACT_TOL * f.null.value:
+    if distance > _NEAR_ENOUGH**2 * variance + EXACT_TOL * f.null.value:
         return "the fit stopped too far from the optimum: lower tol, or use the solver auto"
     factor = np.zeros((len(known), f.size))
     factor[:, known] = vectors.T * scales * np.sqrt(variance / values)[:, None]
@@ -81,8 +82,22 @@ def _identified(f: LinearObjective) -> Array:
     return np.flatnonzero(known)
 
 
-def _moves_scores(f: LinearObjective, step: Array) -> bool:
-    return bool(f.blocks.sum(_n_moved, f.shards, step.reshape(f.shape)))
+def _scoring_step(point: LinearPoint, known: Array) -> tuple[Array, Array]:
+    """The information in the known weights, and minus the Newton step under it."""
+    f, step = point.objective, np.zeros(len(point.w))
+    information = _hessian.of_loss(f, f.shards, f.blocks.map(_expected, f.shards, point.positions))
+    information = information[np.ix_(known, known)]
+    step[known] = inverse(information.copy())(point.gradient[known])
+    return information, step
+
+
+def _runs_away(point: LinearPoint, known: Array, step: Array) -> bool:
+    f = point.objective
+    for _ in range(_MORE_STEPS):
+        if not f.blocks.sum(_n_moved, f.shards, step.reshape(f.shape)):
+            return False
+        step = _scoring_step(point := f.at(point.w - step), known)[1]
+    return True
 
 
 # The tasks below run on each block.

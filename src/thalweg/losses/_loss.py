@@ -1,7 +1,7 @@
 """What a loss offers. It sees scores and targets, never X, and leaves weighting to its caller."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from thalweg._types import EPSILON, Array
 from thalweg.matrix._matrix import Curvature
 
-_MOST_WIDENINGS = 40
+_MOST_WIDENINGS = 300
 
 
 class CompiledLoss(Protocol):
@@ -103,13 +103,7 @@ class Loss(ABC):
         def slope(score: float) -> float:
             return float(weights @ self.evaluate(np.full(len(targets), score), targets)[1])
 
-        low, high = float(targets.min()), float(targets.max())
-        for _ in range(_MOST_WIDENINGS):
-            if slope(low) <= 0 <= slope(high):
-                finest = EPSILON * (high - low) or 1.0
-                return np.asarray(brentq(slope, low, high, xtol=finest, disp=False))
-            low, high = 2 * low - high - 1, 2 * high - low + 1
-        raise ValueError("The loss falls without end on these targets, whatever the features.")
+        return np.asarray(rising_root(slope, float(targets.min()), float(targets.max())))
 
     def imbalance(self, dual: Array, targets: Any, weights: Array) -> tuple[Array, Array]:
         """Σ weight·u, which an intercept requires to be 0, and what `rebalanced` needs to fix it.
@@ -128,6 +122,16 @@ class Loss(ABC):
         heavier = np.maximum(dual, 0) if excess > 0 else np.minimum(dual, 0)
         balanced: Array = dual - share * heavier
         return balanced
+
+
+def rising_root(slope: Callable[[float], float], low: float, high: float) -> float:
+    """Where a convex function of a score is least, searching outward from this interval."""
+    for _ in range(_MOST_WIDENINGS):
+        if slope(low) <= 0 <= slope(high):
+            finest = EPSILON * (high - low) or 1.0
+            return float(brentq(slope, low, high, xtol=finest, maxiter=200, disp=False))
+        low, high = 2 * low - high - 1, 2 * high - low + 1
+    raise ValueError("The loss falls without end on these targets, whatever the features.")
 
 
 def times_log(x: Array) -> Array:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thalweg._types import EPSILON, Array
+from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._matrix import Curvature, by_row
 from thalweg.objectives import _rounding
 from thalweg.objectives._objective import Bound, Dual, Trait
@@ -109,17 +110,15 @@ def _within_rounding(point: "LinearPoint", dual: Dual, excess: Array, places: Ar
 
     It is charged against the weight as it is, as if the optimum were not far beyond that.
     """
-    f = point.objective
-    noise = math.sqrt(f.blocks.sum(_squared_norms, f.shards, dual).max())
-    if f.loss.smooth:
-        noise += math.sqrt(f.blocks.sum(_squared_blur, f.shards, point.positions, point.curvature))
-    noise *= _rounding.precision(f.profile.n_rows)
-    longest = math.sqrt(f.profile.stiffness * f.profile.n_live)
-    if not len(f.flat_columns) and noise * longest < _NEGLIGIBLE * np.abs(excess).max(initial=0):
-        return np.zeros(
-            len(places)
-        )  # It cannot matter, so spare the pass that measures the columns.
-    limits = noise * f.column_norms[places // f.n_scores]
+    f, precision = point.objective, _rounding.precision(point.objective.profile.n_rows)
+    curvature = point.curvature if f.loss.smooth else None
+    noise, total = f.blocks.run(_noise, f.shards, dual, point.positions, curvature)
+    factor = precision * math.sqrt(f.profile.n_live)
+    most = factor * math.sqrt(total) * f.profile.longest_row
+    if not len(f.flat_columns) and most < _NEGLIGIBLE * np.abs(excess).max(initial=0):
+        return np.zeros(len(places))  # It cannot matter, so spare the pass.
+    f.meter.count()
+    limits = factor * np.sqrt(f.blocks.sum(_column_noise, f.shards, noise)[places // f.n_scores])
     return np.asarray(np.clip(excess, -limits, limits))
 
 
@@ -185,11 +184,23 @@ def _squared_norms(shard: Shard, dual: Array) -> Array:
     return np.asarray(shard.costs @ np.square(by_row(dual)))
 
 
-def _squared_blur(shard: Shard, position: Position, curvature: Curvature) -> float:
-    """Σ c·(curvature·score)²: how far the slopes move when each score changes by its own size."""
-    moves = by_row(curvature.uncoupled() * position.scores)
-    live = shard.costs > 0
-    return float(np.sum(np.square(moves[live]) / shard.costs[live, None]))
+def _noise(
+    shard: Shard, dual: Array, position: Position, curvature: Curvature | None
+) -> tuple[Array, float]:
+    """The square of what each row's c·u may err by a share of, and the sum of those.
+
+    That is its own size, and how far it moves when the score changes by its own size.
+    """
+    sizes = shard.costs[:, None] * np.abs(by_row(dual))
+    if curvature is not None:
+        sizes += np.abs(by_row(curvature.uncoupled() * position.scores))
+    squares = np.einsum("ik,ik->i", sizes, sizes)
+    return squares, float(squares.sum())
+
+
+@reads_rows
+def _column_noise(shard: Shard, noise: Array) -> Array:
+    return shard.X.column_squares(noise)
 
 
 def _work(shard: Shard, position: Position) -> float:

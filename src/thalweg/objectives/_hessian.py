@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 _ROWS_PER_COLUMN = 5  # A larger sample costs more than the products that it saves.
 _AFFORDABLE_PASSES = 20  # A sampled Hessian saves about this many products in a Newton step.
+_FREE_WORKING_ENTRIES = (
+    2**22
+)  # A working set's is formed only if sweeps cost more, and may be 32 MB.
 _CALL_COST = 5e4  # What any pass costs in the interpreter.
 _GROUPED_ROW_COST = 20  # For each row and column, where the loss couples the rows.
 _FREE_ENTRIES = 2**18  # Matrices of 2 MB are allowed beside any X.
@@ -72,9 +75,10 @@ def factoring_passes(f: "LinearObjective", n_columns: int | None = None) -> floa
 
     With `n_columns`, that of the Hessian in just so many.
     """
+    free = _FREE_ENTRIES if n_columns is None else _FREE_WORKING_ENTRIES
     n_columns, n_rows = n_columns or f.shape[0], f.profile.n_rows
     size, gram_cost = n_columns * f.n_scores, f.profile.gram_cost
-    if size > MOST_FACTORED or not fits(f, size**2):
+    if size > MOST_FACTORED or not (size**2 <= free or _fits(f, size**2)):
         return math.inf
     if n_columns < f.shape[0]:
         gram_cost = min(gram_cost, n_rows * n_columns * (n_columns * BLAS_FLOP_COST + 2))
@@ -88,7 +92,7 @@ def can_sample(f: "LinearObjective") -> bool:
     n_columns = f.shape[0]
     share = min(1.0, _ROWS_PER_COLUMN * n_columns / f.profile.n_rows)
     cost = f.n_scores * (share * f.profile.gram_cost + _cholesky_cost(n_columns))
-    return fits(f, f.n_scores * n_columns**2) and cost < _AFFORDABLE_PASSES * product_cost(f)
+    return _fits(f, f.n_scores * n_columns**2) and cost < _AFFORDABLE_PASSES * product_cost(f)
 
 
 def preconditioner(f: "LinearObjective", curvature: Kept[Curvature]) -> Operator:
@@ -158,7 +162,7 @@ def ridge(f: "LinearObjective") -> Array:
     return entries.reshape(f.shape[0], -1)
 
 
-def fits(f: "LinearObjective", entries: int) -> bool:
+def _fits(f: "LinearObjective", entries: int) -> bool:
     """Whether matrices of this size, with the copies made in forming them, stay well below X's."""
     return entries <= max(f.profile.pass_cost / 3, _FREE_ENTRIES)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
-from thalweg.losses._loss import Loss
+from thalweg.losses._loss import Loss, rising_root
 from thalweg.losses._residuals import Squared
 from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks, add, reads_rows
 from thalweg.matrix._columns import Columns, columns_of
@@ -191,21 +191,30 @@ class LinearObjective(Objective):
 
     @property
     def null(self) -> "LinearPoint":
-        w = np.zeros(self.shape)
-        w[-1] = self._null_scores
-        if self.null_weights is not None:
-            w[:-1] = self.null_weights
-        return self.at(w.ravel(), lambda: self._null_located)
-
-    @property
-    def _null_scores(self) -> Array:
-        return np.zeros(self.shape[1:]) if self.null_intercept is None else self.null_intercept
+        w, located = self._null_parts  # A kept point would keep this objective alive in a cycle.
+        return self.at(self._zero_model() if w is None else w, lambda: located)
 
     @lazy
-    def _null_located(self) -> Located:
-        if (w := self.null.w)[: -self.n_scores].any():
-            return self.at(w).located
-        return self.blocks.run(Shard.locate_constant, self.shards, self._null_scores)
+    def _null_parts(self) -> tuple[Array | None, Located]:
+        """The null model's weights, unless they are the `_zero_model`, and its scores."""
+        zero = self._zero_model()
+        point = self.at(zero).unbounded
+        assert isinstance(point, LinearPoint)
+        if not point.w[: -self.n_scores].any():
+            intercept = np.asarray(zero.reshape(self.shape)[-1])
+            return None, self.blocks.run(Shard.locate_constant, self.shards, intercept)
+        if self.n_scores == 1 and self.null_intercept is not None and (point.w != zero).any():
+            # Bounds have moved the weights, and under a log link that can overflow the old scores.
+            ray = point.along(1.0 * (np.arange(self.size) == self.size - 1))
+            point = self.at(ray(rising_root(lambda step: ray(step).slope, -1.0, 1.0)).point().w)
+        return point.w, point.located
+
+    def _zero_model(self) -> Array:
+        w = np.zeros(self.shape)
+        w[-1] = 0.0 if self.null_intercept is None else self.null_intercept
+        if self.null_weights is not None:
+            w[:-1] = self.null_weights
+        return w.ravel()
 
     def at(self, w: Array, shortcut: Callable[[], Located] | None = None) -> "LinearPoint":
         """A `shortcut` gives the scores there without reading X."""

@@ -28,7 +28,7 @@ class Trait(enum.Enum):
     SMALL = f"at most {MOST_FACTORED:,} weights"
     PENALISED = "a penalty"
     RIDGE = "the l2 penalty, without penalty weights or bounds"
-    ROWS = "rows that it can visit one at a time"
+    ROWS = "all rows in memory, each as one term of the loss"
     PIECEWISE = "a piecewise linear or quadratic loss"
     QUADRATIC = "a quadratic objective"
     TERMS = "a sum of terms that it can sample"

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from thalweg._types import EPSILON
+from thalweg.objectives._hessian import factoring_passes
 from thalweg.objectives._linear import LinearPoint
 from thalweg.objectives._objective import Dual, Trait
 from thalweg.objectives._smoothing import complementarity, movement, natural_width, smoothed
@@ -50,40 +51,43 @@ class AugmentedLagrangian(Solver):
         unit, penalised = natural_width(f), Trait.PENALISED in f.traits
         # Without the l2 penalty's curvature, a round on all but separable rows gains only a row a
         # step. Damped steps, and a start from a much softer loss, keep that in check.
-        newton = AdaptiveNewton() if Trait.RIDGE in f.traits else ProxNewton()
         softened = penalised and Trait.RIDGE not in f.traits
         widest = unit * _COLD_WIDTH * (math.sqrt(max(f.profile.stiffness, 1)) if softened else 1)
+        undamped = Trait.RIDGE in f.traits or (penalised and factoring_passes(f) == math.inf)
+        newton = AdaptiveNewton() if undamped else ProxNewton()
         if isinstance(start.state, _Round):
             current = start.state
         elif start.dual is not None:
             current = _Round(start.dual, unit * _WARM_WIDTH)
         else:
-            current = _Round(
-                f.blocks.map(np.zeros_like, point.slopes) if softened else point.slopes, widest
-            )
+            zeros = f.blocks.map(np.zeros_like, point.slopes)
+            current = _Round(zeros if softened else point.slopes, widest)
         while True:
-            inner, narrowing = smoothed(point, *current), 1 / _NARROWING
-            lately = 0.0
-            steps = itertools.chain(newton.iterate(Iterate(inner)), [None])  # None gains nothing.
-            for n_steps, step in enumerate(itertools.islice(steps, _MOST_STEPS), 1):
-                previous, inner = inner, cast(LinearPoint, step.point) if step else inner
-                gain, noise = previous.value - inner.value, 4 * EPSILON * inner.value
-                lately = max(gain, noise, _RECALL * lately)
-                if (
-                    _is_solved(inner, current, lately if gain > noise else noise)
-                    if penalised
-                    else gain <= noise
-                ):
-                    narrowing = _NARROWING if n_steps <= _EASY_STEPS else 1.0
-                    break
-                if gain <= noise:  # The multipliers inherit the scores' rounding over the width.
-                    break
-                yield Iterate(inner.moved_to(f), inner.slopes, math.inf, current)
+            inner, narrowing = yield from _minimise(newton, point, current)
             point = inner.moved_to(f)
             width = max(min(current.width * narrowing, widest), unit * _least_width(point))
             current = _Round(inner.slopes, width)
             slack = None if penalised else complementarity(point, inner.slopes)
             yield Iterate(point, inner.slopes, slack, current, slackness=slack)
+
+
+def _minimise(
+    newton: Solver, point: LinearPoint, current: _Round
+) -> Generator[Iterate, None, tuple[LinearPoint, float]]:
+    """Yield one round's steps. Return where they end, and the factor on the next round's width."""
+    f, inner, lately = point.objective, smoothed(point, *current), 0.0
+    steps = itertools.chain(newton.iterate(Iterate(inner)), [None])  # None gains nothing.
+    for n_steps, step in enumerate(itertools.islice(steps, _MOST_STEPS), 1):
+        previous, inner = inner, cast(LinearPoint, step.point) if step else inner
+        gain, noise = previous.value - inner.value, 4 * EPSILON * inner.value
+        stuck = gain <= noise
+        lately = noise if stuck else max(gain, _RECALL * lately)
+        if _is_solved(inner, current, lately) if Trait.PENALISED in f.traits else stuck:
+            return inner, _NARROWING if n_steps <= _EASY_STEPS else 1.0
+        if stuck:  # The multipliers inherit the scores' rounding, divided by the width.
+            break
+        yield Iterate(inner.moved_to(f), inner.slopes, math.inf, current)
+    return inner, 1 / _NARROWING
 
 
 def _least_width(point: LinearPoint) -> float:

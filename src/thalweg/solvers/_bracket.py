@@ -3,14 +3,17 @@
 import math
 from dataclasses import replace
 
+from thalweg._types import EPSILON
 from thalweg.objectives._objective import Bound, Objective, Trait
 from thalweg.solvers._gauge import Gauge
 from thalweg.solvers._line_search import NOISE
-from thalweg.solvers._newton import decrement
+from thalweg.solvers._newton import exploring_decrement
 from thalweg.solvers._report import Reason
 from thalweg.solvers._solver import Iterate
 
-_ZERO = 1e-12  # Of f_null. An unpenalised fit that gets below this has interpolated the data.
+# Of f_null. An unpenalised fit has interpolated the data if it is below the first and still heads
+# for 0, or is below the second, which is the square of rounding.
+_TINY, _ZERO = 1e-12, 1e-26
 _PROGRESS = 0.01  # Of the gap, or of the tolerance.
 
 
@@ -38,7 +41,10 @@ class Bracket(Gauge):
 
     @property
     def relative_gap(self) -> float:
-        return self.gap / max(self._size, self.gap) if self.value > 0 and self.gap > 0 else 0.0
+        if self.value == 0 or self.gap == 0:
+            return 0.0
+        # Only an objective that cannot be negative is sure to be within itself of the optimum.
+        return self.gap / max(self._size, self.gap * (EPSILON if self.baseline else 1))
 
     @property
     def _size(self) -> float:
@@ -107,14 +113,16 @@ class Bracket(Gauge):
 
     def _estimate(self, iterate: Iterate, decrease: float, last: bool) -> Bound:
         value, negligible = iterate.point.value, self.expected_target
-        if min(value, self.value) <= _ZERO * self._null_value:
-            return Bound(_ZERO * self._null_value, 0.0)
+        least = min(value, self.value)
+        tiny = least <= _TINY * self._null_value
         if iterate.slackness is not None:
             excess = iterate.slackness
-        elif Trait.SMOOTH not in self._traits:
+        elif Trait.SMOOTH not in self._traits or least <= _ZERO * self._null_value:
             excess = value
-        elif last or decrease <= negligible:  # Only then is it worth a solve with the Hessian.
-            excess = decrement(iterate.point, negligible)
+        elif last or tiny or decrease <= negligible:  # Only then is it worth a solve.
+            excess = exploring_decrement(iterate.point, negligible)
         else:
             excess = decrease
+        if tiny and (excess >= value / 2 or least <= _ZERO * self._null_value):
+            return Bound(_TINY * self._null_value, 0.0)
         return Bound(max(value - excess, 0.0), NOISE * value)

@@ -6,14 +6,18 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from thalweg._types import Array, Operator
 from thalweg.matrix._cholesky import inverse
 from thalweg.objectives._objective import Point, Trait
 from thalweg.solvers._conjugate_gradient import Approximation, conjugate_gradient
 from thalweg.solvers._descent import Descent
+from thalweg.solvers._line_search import NOISE
 from thalweg.solvers._solver import Iterate
 
 _MOST_PRODUCTS = 500  # For one direction.
+_MOST_DECADES = 16
 _LOOSEST_FORCING = 0.25
 _SOLVED = 1e-6  # A residual this small a share of the decrease ends any solve.
 
@@ -85,12 +89,30 @@ def decrement(point: Point, negligible: float) -> float:
     The solve ends once its residual could not matter beside `negligible`. Going on would chase
     rounding errors into the null space of a singular Hessian.
     """
-    precondition = point.preconditioner()
-    estimate = float(point.gradient @ precondition(point.gradient)) / 2
-    if estimate <= _SOLVED * negligible:
-        return estimate
-    solutions = conjugate_gradient(point.hvp, -point.gradient, precondition)
-    for _, estimate, residual, _ in itertools.islice(solutions, _MOST_PRODUCTS):
-        if residual <= _SOLVED * max(estimate, negligible):
+    return _newton_gain(point, negligible)[0]
+
+
+def exploring_decrement(point: Point, negligible: float) -> float:
+    """The same, or what much longer steps gain if that is more.
+
+    One far row can lend a weight a huge curvature, which vanishes a few steps further on.
+    """
+    estimate, direction = _newton_gain(point, negligible)
+    ray = point.along(direction)
+    for step in 10.0 ** np.arange(1, _MOST_DECADES):
+        if not (gain := point.value - ray(step).value) >= estimate - NOISE * point.value:
             break
+        estimate = max(estimate, gain * (gain > NOISE * point.value))
     return estimate
+
+
+def _newton_gain(point: Point, negligible: float) -> tuple[float, Array]:
+    precondition = point.preconditioner()
+    step = -precondition(point.gradient)
+    estimate = -float(point.gradient @ step) / 2
+    if estimate > _SOLVED * negligible:
+        solutions = conjugate_gradient(point.hvp, -point.gradient, precondition)
+        for step, estimate, residual, _ in itertools.islice(solutions, _MOST_PRODUCTS):  # noqa: B007
+            if residual <= _SOLVED * max(estimate, negligible):
+                break
+    return estimate, step
