@@ -27,6 +27,7 @@ def test_every_solver_keeps_the_iterate_that_scored_best(solver):
 
 
 @pytest.mark.parametrize("solver", APPLIES)
+@pytest.mark.filterwarnings("ignore:The fit stopped at the limit of float64")  # qr, in one step.
 def test_every_solver_heeds_the_clock_and_the_callback(solver):
     model = tw.LinearClassifier(APPLIES[solver][0], solver=solver, tol=1e-14)
     X, y = make(n=100, d=2000)

@@ -203,7 +203,8 @@ def test_only_logistic_and_hinge_are_joint():
 
 @pytest.mark.parametrize(
     ("solver", "loss", "kind"),
-    [(solver, "squared_hinge", "multinomial") for solver in EXACT if solver != "cg"]
+    [(solver, "squared_hinge", "multinomial") for solver in EXACT if solver not in ("cg", "qr")]
+    + [("qr", "squared", "multinomial")]
     + [("dca", "hinge", "hinge"), ("augmented-lagrangian", "hinge", "hinge")]
     + [("dca", "logistic", "multinomial"), ("lbfgs", "logistic", "multinomial")],
 )

@@ -1,10 +1,11 @@
 """The augmented Lagrangian method, with semismooth Newton steps (Yan and Li, 2020)."""
 
+import collections
 import itertools
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,9 +23,7 @@ _WARM_WIDTH = 0.1
 _LEAST_WIDTH = 1e-12
 _NARROWING = 0.25
 _CAUTION = 100.0  # A step's gain may understate the error left by about this factor.
-_RECALL = (
-    0.3  # A step that is cut short gains little however far the minimum, so earlier ones count.
-)
+_RECENT = 3  # Steps that it is judged by, since one that is cut short gains little however far off.
 _EASY_STEPS = 8  # A round that took more Newton steps keeps its width, since narrower is harder.
 _MOST_STEPS = 100  # A round that fails to finish is followed by a wider one.
 
@@ -32,6 +31,7 @@ _MOST_STEPS = 100  # A round that fails to finish is followed by a wider one.
 class _Round(NamedTuple):
     multipliers: Dual
     width: float
+    learned: Any = None  # The inner solver's state, which says what kind of step pays.
 
 
 @dataclass(frozen=True)
@@ -63,31 +63,38 @@ class AugmentedLagrangian(Solver):
             zeros = f.blocks.map(np.zeros_like, point.slopes)
             current = _Round(zeros if softened else point.slopes, widest)
         while True:
-            inner, narrowing = yield from _minimise(newton, point, current)
+            last, narrowing = yield from _minimise(newton, point, current)
+            inner = cast(LinearPoint, last.point)
             point = inner.moved_to(f)
             width = max(min(current.width * narrowing, widest), unit * _least_width(point))
-            current = _Round(inner.slopes, width)
+            current = _Round(inner.slopes, width, last.state)
             slack = None if penalised else complementarity(point, inner.slopes)
             yield Iterate(point, inner.slopes, slack, current, slackness=slack)
 
 
 def _minimise(
     newton: Solver, point: LinearPoint, current: _Round
-) -> Generator[Iterate, None, tuple[LinearPoint, float]]:
+) -> Generator[Iterate, None, tuple[Iterate, float]]:
     """Yield one round's steps. Return where they end, and the factor on the next round's width."""
-    f, inner, lately = point.objective, smoothed(point, *current), 0.0
-    steps = itertools.chain(newton.iterate(Iterate(inner)), [None])  # None gains nothing.
+    f, inner = point.objective, smoothed(point, current.multipliers, current.width)
+    last, gains = Iterate(inner, state=current.learned), collections.deque([math.inf], _RECENT)
+    steps = itertools.chain(newton.iterate(last), [None])  # None gains nothing.
     for n_steps, step in enumerate(itertools.islice(steps, _MOST_STEPS), 1):
-        previous, inner = inner, cast(LinearPoint, step.point) if step else inner
-        gain, noise = previous.value - inner.value, 4 * EPSILON * inner.value
-        stuck = gain <= noise
-        lately = noise if stuck else max(gain, _RECALL * lately)
-        if _is_solved(inner, current, lately) if Trait.PENALISED in f.traits else stuck:
-            return inner, _NARROWING if n_steps <= _EASY_STEPS else 1.0
+        last = step or last
+        previous, inner = inner, cast(LinearPoint, last.point)
+        gains.append(previous.value - inner.value)
+        noise = 4 * EPSILON * inner.value
+        stuck = gains[-1] <= noise
+        if (
+            _is_solved(inner, current, noise if stuck else max(gains))
+            if Trait.PENALISED in f.traits
+            else stuck
+        ):
+            return last, _NARROWING if n_steps <= _EASY_STEPS else 1.0
         if stuck:  # The multipliers inherit the scores' rounding, divided by the width.
             break
         yield Iterate(inner.moved_to(f), inner.slopes, math.inf, current)
-    return inner, 1 / _NARROWING
+    return last, 1 / _NARROWING
 
 
 def _least_width(point: LinearPoint) -> float:
