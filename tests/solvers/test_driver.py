@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import make, objective
-from thalweg.objectives._linear import LinearPoint
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.solvers._driver import Control, solve
 from thalweg.solvers._solver import Iterate, Solver
 

@@ -31,10 +31,8 @@ def sigmoids(
 ) -> Array:
     """A row of slopes and a row of intercepts, with a column for each of the model's scores."""
     strata = rows.y if rows.y.ndim == 1 else np.zeros(len(rows.weights), np.intp)
-    live, scores = (
-        shuffled_strata(strata, rows.weights, plan.seed),
-        np.empty((len(strata), len(model.coef_))),
-    )
+    live = shuffled_strata(strata, rows.weights, plan.seed)
+    scores = np.empty((len(strata), len(model.coef_)))
     control = replace(plan.control, tol=max(plan.control.tol, _FOLD_TOL), every_iteration=False)
     model = copy.copy(model)
     for held in (live[fold::_FOLDS] for fold in range(min(_FOLDS, len(live)))):

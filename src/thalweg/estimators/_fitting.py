@@ -17,7 +17,8 @@ from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._shared import SharedMatrix
 from thalweg.matrix._threads import Threads
-from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Trait
 from thalweg.objectives._shard import Shard
 from thalweg.penalties import Penalty
@@ -40,7 +41,7 @@ class Solution(NamedTuple):
 
     weights: Array  # A row for each feature, then the intercept.
     duals: Duals | None = None
-    spread: Sequence[Array] | str | None = None  # See `_inference.spread`.
+    errors: _inference.Errors | str | None = None  # Text says why there are none.
 
 
 class Plan(NamedTuple):
@@ -77,9 +78,7 @@ def fit_all(
         results = [_fit(plan, problems[0], 0, threads, monitor)]
     else:
         alone = Threads(1)
-        monitor.expect(
-            [_objective(plan, problem.targets(), alone).null.value for problem in problems]
-        )
+        monitor.expect([_objective(plan, p.targets(), alone).null.value for p in problems])
         futures = [threads.submit(_fit, plan, p, k, alone, monitor) for k, p in enumerate(problems)]
         results = [future.result() for future in futures]
     return [solution for solution, _ in results], monitor.report([report for _, report in results])
@@ -121,8 +120,8 @@ def _fit(
     best, report = solve(plan.solver, start, control, gauge)
     assert isinstance(best.point, LinearPoint)
     duals = Duals(key, f.blocks.gather(best.dual)) if keyed and best.dual else None
-    spread = plan.sample and _inference.spread(best.point, report, plan.sample, to_users)
-    return Solution(to_users(best.point.w), duals, spread), report
+    errors = plan.sample and _inference.errors(best.point, report, plan.sample, to_users)
+    return Solution(to_users(best.point.w), duals, errors), report
 
 
 def for_users(f: LinearObjective, X: Matrix, w: Array) -> Array:
@@ -136,22 +135,15 @@ def for_users(f: LinearObjective, X: Matrix, w: Array) -> Array:
     return weights + 0.0  # No zero keeps a minus sign.
 
 
-def for_solvers(X: Matrix, weights: Array) -> Array:
-    """The other way round."""
-    w = np.array(weights, np.float64, order="C")
-    w[-1] = X.constant * (w[-1] + X.centre @ w[:-1])
-    return w
-
-
 def _start(f: LinearObjective, X: Matrix, given: Solution | None, key: Hashable) -> Iterate:
     if given is not None:
-        w = for_solvers(X, given.weights)
+        w = np.array(given.weights, np.float64, order="C")
+        w[-1] = X.constant * (w[-1] + X.centre @ w[:-1])
         if f.loss.shift_invariant and Trait.FREE in f.traits:
             w -= w.mean(axis=1, keepdims=True)
         with np.errstate(all="ignore"):
             if (point := f.at(w.ravel())).value < math.inf:
-                valid = given.duals is not None and given.duals.key == key
-                return Iterate(
-                    point, f.blocks.scatter(given.duals.values) if given.duals and valid else None
-                )
+                if given.duals is None or given.duals.key != key:
+                    return Iterate(point)
+                return Iterate(point, f.blocks.scatter(given.duals.values))
     return Iterate(f.null, guess=math.inf)

@@ -12,7 +12,8 @@ from thalweg.losses._tweedie import LogLink
 from thalweg.matrix._cholesky import inverse
 from thalweg.matrix._matrix import Curvature, RowCurvature
 from thalweg.objectives import _hessian
-from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._shard import Position, Shard
 from thalweg.solvers import Report
 
@@ -27,6 +28,9 @@ _SEPARATED = (
 )
 
 
+_UNFINISHED = "the fit stopped too far from the optimum: lower tol, or use the solver auto"
+
+
 class Sample(NamedTuple):
     """What inference needs beyond the objective."""
 
@@ -34,24 +38,34 @@ class Sample(NamedTuple):
     C: float
     tol: float  # What the fit should aim for.
     names: list[str]  # Of the features.
+    parameters: Callable[[Array], Array]  # The linear map from the user's weights to a summary's.
 
 
-def is_dispersed(loss: object) -> bool:
+class Errors(NamedTuple):
+    """One problem's standard errors, and their degrees of freedom if they are Student's."""
+
+    values: Array
+    freedom: float | None
+
+
+def _is_dispersed(loss: object) -> bool:
     """Whether the model leaves the noise's variance to be estimated."""
     return isinstance(loss, Squared) or (isinstance(loss, LogLink) and loss.power > 1)
 
 
 @np.errstate(all="ignore")
-def spread(
+def errors(
     point: LinearPoint, report: Report, sample: Sample, to_users: Callable[[Array], Array]
-) -> list[Array] | str:
-    """Vectors of weights whose outer products add up to the covariance, or why there are none."""
+) -> Errors | str:
+    """The standard errors at a fit's last point, or why there are none."""
     f = point.objective
     if report.reason == "separable":
         return _SEPARATED
     known = _identified(f)
     information, step = _scoring_step(point, known)
     distance = float(point.gradient @ step)
+    if not (np.isfinite(distance) and np.isfinite(information).all()):
+        return _UNFINISHED
     if distance <= sample.C and not isinstance(f.loss, Squared) and _runs_away(point, known, step):
         return _SEPARATED
     if (freedom := sample.size - len(known)) <= 0:
@@ -64,13 +78,14 @@ def spread(
         name = sample.names[column] if column < len(sample.names) else "a threshold"
         return f"{name} is constant or a combination of others, so its weight is open"
     variance = sample.C
-    if is_dispersed(f.loss):
+    if dispersed := _is_dispersed(f.loss):
         variance = f.blocks.sum(_pearson, f.shards, point.positions) / freedom
     if distance > _NEAR_ENOUGH**2 * variance + EXACT_TOL * f.null.value:
-        return "the fit stopped too far from the optimum: lower tol, or use the solver auto"
+        return _UNFINISHED
     factor = np.zeros((len(known), f.size))
     factor[:, known] = vectors.T * scales * np.sqrt(variance / values)[:, None]
-    return [to_users(line) for line in factor]
+    lines = [sample.parameters(to_users(line)) for line in factor]
+    return Errors(np.linalg.norm(lines, axis=0), float(freedom) if dispersed else None)
 
 
 def _identified(f: LinearObjective) -> Array:

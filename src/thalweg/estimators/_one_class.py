@@ -66,10 +66,8 @@ class LinearOneClassSVM(OutlierMixin, LinearModel):
             old = [weights - shift for weights in old if weights.shape == shift.shape]
             self._solve(plan, self._started(plan, [Problem(targets.view)], old), threads)
         self.coef_ += shift[:-1]
-        if (
-            self.report_.reason in ("rounding", "stalled", "tolerance")
-            and abs(self.report_.objective) <= -_EMPTY * baseline
-        ):
+        finished = self.report_.reason in ("tolerance", "rounding", "stalled")
+        if finished and abs(self.report_.objective) <= -_EMPTY * baseline:
             warn(
                 "The rows surround the origin, so the best weights are 0 and tell nothing apart: "
                 "do not centre them."

@@ -56,10 +56,8 @@ def learn(model: Any, given: Rows, read: Callable[[Rows], Rows], n_rows: int | N
     with model._threads() as threads:
         matrix = as_matrix(X, bool(model.fit_intercept), threads, centred=False)
         plan, problems = model._pose(matrix, rows, Control(model.tol))
-        plan, problems = (
-            plan._replace(solver=stream_solver(plan.solver)),
-            model._started(plan, problems, old),
-        )
+        plan = plan._replace(solver=stream_solver(plan.solver))
+        problems = model._started(plan, problems, old)
         past = getattr(model, "_stream", None)
         solutions, report, stream = _learn_all(
             plan, problems, past, n_rows or seen, before, threads

@@ -86,16 +86,9 @@ class Summarised(Supervised):
             reason = getattr(self, "summary_refusal_", "none were saved with it")
             raise ValueError(f"This model has no standard errors, because {reason}.")
         estimates = np.concatenate([self._parameters(weights) for weights in self._weights()])
-        names = self._parameter_names()
-        kept = [k for k, name in enumerate(names) if name is not None]
-        errors = np.asarray(self.standard_errors_)[kept]
-        return Summary.of(
-            [name for name in names if name is not None],
-            estimates[kept],
-            errors,
-            self.residual_df_,
-            level,
-        )
+        names = {k: name for k, name in enumerate(self._parameter_names()) if name is not None}
+        estimates, errors = estimates[[*names]], np.asarray(self.standard_errors_)[[*names]]
+        return Summary.of([*names.values()], estimates, errors, self.residual_df_, level)
 
     def _before_solving(self, plan: Plan, rows: Rows, early: bool) -> Plan:
         """Ask for standard errors, unless there is a reason not to."""
@@ -116,21 +109,24 @@ class Summarised(Supervised):
             return plan
         unhurried = plan.solver.name == "auto" and not (self.max_iter or self.max_time)
         tol = min(self.tol, _inference.EXACT_TOL) if unhurried else self.tol
-        return plan._replace(
-            sample=_inference.Sample(rows.weights.sum(), self.C, tol, self._feature_names())
-        )
+        size, names = rows.weights.sum(), self._feature_names()
+        return plan._replace(sample=_inference.Sample(size, self.C, tol, names, self._parameters))
 
     def _solve(self, plan: Plan, problems: list[Problem], threads: Threads) -> list[Solution]:
-        solutions, errors = super()._solve(plan, problems, threads), []
-        for spread in (solution.spread for solution in solutions):
-            if spread is None or isinstance(spread, str):
-                self._forget_errors(spread or self.summary_refusal_)
-                return solutions
-            errors.append(np.linalg.norm([self._parameters(line) for line in spread], axis=0))
-            if plan.sample and _inference.is_dispersed(plan.loss):
-                self.residual_df_ = float(plan.sample.size - len(spread))
-        self.standard_errors_ = np.concatenate(errors)
+        solutions = super()._solve(plan, problems, threads)
+        found = [each.errors for each in solutions if isinstance(each.errors, _inference.Errors)]
+        if refusals := [each.errors for each in solutions if isinstance(each.errors, str)]:
+            self._forget_errors(refusals[0])
+        elif found:
+            self.standard_errors_ = np.concatenate([errors.values for errors in found])
+            self.residual_df_ = found[0].freedom
         return solutions
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        errors = getattr(self, "standard_errors_", None)
+        if errors is not None and np.shape(errors) != (len(self._parameter_names()),):
+            raise ValueError("its standard errors do not match its weights")
 
     def _is_likelihood(self, loss: Loss) -> bool:
         raise NotImplementedError

@@ -97,14 +97,13 @@ class Supervised(LinearModel):
         control, old = self._begin(given.X)
         rows, held_out = self._split(self._checked(given, training=True, reset=True), validation)
         with self._threads() as threads:
-            plan, problems = self._pose(self._matrix(rows.X, threads), rows, control)
+            X = as_matrix(rows.X, bool(getattr(self, "fit_intercept", True)), threads)
+            plan, problems = self._pose(X, rows, control)
             plan = self._before_solving(plan, rows, early=held_out is not None)
-            watched = self._started(plan, problems, old)
+            started, count = self._started(plan, problems, old), len(problems)
             if held_out is not None:
-                watched = [
-                    self._watched(p, k, len(problems), held_out) for k, p in enumerate(watched)
-                ]
-            self._solve(plan, watched, threads)
+                started = [self._watched(p, k, count, held_out) for k, p in enumerate(started)]
+            self._solve(plan, started, threads)
             self._after_solving(plan, problems, rows, threads)
         self.n_samples_seen_ = int(np.count_nonzero(rows.weights))
         self._warn_if_short()
@@ -149,9 +148,6 @@ class Supervised(LinearModel):
             return model._judge(rows)
 
         return problem._replace(validation=Validation(score, self.n_iter_no_change))
-
-    def _matrix(self, X: Any, threads: Threads) -> Matrix:
-        return as_matrix(X, bool(getattr(self, "fit_intercept", True)), threads)
 
     def _penalised(
         self,

@@ -66,11 +66,8 @@ class TaxonomyClassifier(Classifier):
     def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
         self._grow_tree()
         tree = self._tree()
-        base = (
-            Softmax()
-            if self._is_logistic
-            else CrammerSinger(tree.distances[: tree.n_classes], tree.distances)
-        )
+        hinge = CrammerSinger(tree.distances[: tree.n_classes], hubs=tree.distances)
+        base = Softmax() if self._is_logistic else hinge
         plan = self._penalised(X, rows.weights, Hierarchy(base, tree), control, self.nodes_.shape)
         return plan, [Problem(rows.y.view)]
 
@@ -104,11 +101,8 @@ class TaxonomyClassifier(Classifier):
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         n_nodes, above = len(self.nodes_), self.node_parents_
-        if (
-            above.dtype.kind != "i"
-            or not np.isin(above, np.arange(-1, n_nodes)).all()
-            or n_nodes < len(self.classes_)
-        ):
+        linked = above.dtype.kind == "i" and np.isin(above, np.arange(-1, n_nodes)).all()
+        if not linked or n_nodes < len(self.classes_):
             raise ValueError("its nodes do not form a tree")
         parents = {node: parent for node, parent in enumerate(above.tolist()) if parent >= 0}
         for node in parents:

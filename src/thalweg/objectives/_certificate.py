@@ -24,7 +24,8 @@ from thalweg.objectives._shard import Position, Shard
 from thalweg.penalties._penalty import shrink
 
 if TYPE_CHECKING:
-    from thalweg.objectives._linear import LinearObjective, LinearPoint
+    from thalweg.objectives._linear import LinearObjective
+    from thalweg.objectives._linear_point import LinearPoint
 
 _MOST_REBALANCINGS = 20  # One suffices near the optimum.
 _NEGLIGIBLE = 0.01  # An allowance below this share of the gap is not worth refining.
@@ -74,8 +75,8 @@ def _under_any(point: "LinearPoint", dual: Dual) -> Bound:
     elif (balanced := _balanced(f, dual, _rounding.precision(f.profile.n_rows) * mass)) is None:
         return _NOTHING
     pull = -_pulled_back(point, balanced)
-    if not len(f.flat_columns):
-        pull[f.penalised.stop or f.size :] = 0  # Balancing has left the intercepts only rounding.
+    if f.null_intercept is not None and not len(f.flat_columns):
+        pull[-f.n_scores :] = 0  # Balancing has left the intercepts only rounding.
     places = f.tailored.stirring(point.w, pull)
     penalty, w, pull = f.tailored[places], point.w[places], pull[places]
     forgiven = _within_rounding(point, balanced, shrink(pull, penalty.lasso), places)

@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 _ROWS_PER_COLUMN = 5  # A larger sample costs more than the products that it saves.
 _AFFORDABLE_PASSES = 20  # A sampled Hessian saves about this many products in a Newton step.
-_FREE_WORKING_ENTRIES = (
-    2**22
-)  # A working set's is formed only if sweeps cost more, and may be 32 MB.
+_FREE_WORKING_ENTRIES = 2**22  # 32 MB for a working set, once its sweeps have cost more.
 _CALL_COST = 5e4  # What any pass costs in the interpreter.
 _GROUPED_ROW_COST = 20  # For each row and column, where the loss couples the rows.
 _FREE_ENTRIES = 2**18  # Matrices of 2 MB are allowed beside any X.

@@ -3,61 +3,32 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from thalweg._lazy import lazy
-from thalweg._types import Array, Operator
+from thalweg._types import Array
 from thalweg.losses._loss import Loss, rising_root
 from thalweg.losses._residuals import Squared
-from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks, add, reads_rows
+from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks, reads_rows
 from thalweg.matrix._columns import Columns, columns_of
-from thalweg.matrix._matrix import Curvature, StoredMatrix
+from thalweg.matrix._matrix import StoredMatrix
 from thalweg.matrix._threads import Threads
-from thalweg.objectives import _certificate, _hessian, _rounding
-from thalweg.objectives._box import Box, FacePoint
+from thalweg.objectives import _hessian
+from thalweg.objectives._linear_point import FacetedPoint, LinearPoint, Located
 from thalweg.objectives._objective import (
     MOST_FACTORED,
-    Bound,
     Dual,
     Meter,
     Objective,
-    Point,
-    Ray,
     Trait,
-    Trial,
 )
-from thalweg.objectives._shard import Position, Shard, slopes_at
+from thalweg.objectives._profile import Profile
+from thalweg.objectives._shard import Shard
 from thalweg.penalties._penalty import NoPenalty, Penalty, Tailored
 
-Located = tuple[Kept[Position], float]
-"""The blocks' scores and slopes, and the loss."""
-
 _MOST_FLAT = 2000  # Unpenalised weights. Each proof factors their Hessian a few times.
-
-
-class Profile(NamedTuple):
-    """What is known of the data without reading it. Costs are as in `Matrix`."""
-
-    n_rows: int
-    n_live: int  # The rows with any weight.
-    pass_cost: float
-    gram_cost: float
-    least_cost: float  # Of the rows that count.
-    stiffness: float  # The mean of cost·‖x‖², which sets the pace of dual methods.
-    longest_row: float
-    offsets: tuple[Array, Array]  # The columns that are centred, and their centres.
-
-    @classmethod
-    def of(cls, whole: Shard) -> Self:
-        X, costs = whole.X, whole.costs
-        least_cost = float(costs.min() or costs[costs > 0].min())
-        n_live = int(np.count_nonzero(costs))
-        stiffness = float(costs @ X.squared_norms) / n_live
-        centred = np.flatnonzero(X.centre != 0) if X.constant else np.arange(0)
-        extent = math.sqrt(X.squared_norms.max()), (centred, X.centre[centred])
-        return cls(X.n_rows, n_live, X.pass_cost, X.gram_cost, least_cost, stiffness, *extent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +48,7 @@ class LinearObjective(Objective):
     whole: Shard | None = None  # All rows together, for methods that visit single rows.
     null_weights: Array | None = None  # Before the intercept, where they are not all 0.
     baseline: float = 0.0
-    origin: "LinearObjective | None" = (
-        None  # One that differs only in its loss, and shares the rest.
-    )
+    origin: "LinearObjective | None" = None  # One with another loss, whose columns this shares.
     meter: Meter = field(default_factory=Meter)
 
     @classmethod
@@ -190,7 +159,7 @@ class LinearObjective(Objective):
         return self.loss.separation_level * self.profile.least_cost
 
     @property
-    def null(self) -> "LinearPoint":
+    def null(self) -> LinearPoint:
         w, located = self._null_parts  # A kept point would keep this objective alive in a cycle.
         return self.at(self._zero_model() if w is None else w, lambda: located)
 
@@ -216,11 +185,11 @@ class LinearObjective(Objective):
             w[:-1] = self.null_weights
         return w.ravel()
 
-    def at(self, w: Array, shortcut: Callable[[], Located] | None = None) -> "LinearPoint":
+    def at(self, w: Array, shortcut: Callable[[], Located] | None = None) -> LinearPoint:
         """A `shortcut` gives the scores there without reading X."""
         if Trait.FREE in self.traits:
             return LinearPoint(self, w, shortcut)
-        return _FacetedPoint(self, self.tailored.clip(w) if self._is_bounded else w, shortcut)
+        return FacetedPoint(self, self.tailored.clip(w) if self._is_bounded else w, shortcut)
 
     def pull_back(self, dual: Dual) -> Array:
         """Xᵀ(costs·dual), flat."""
@@ -261,149 +230,6 @@ class LinearObjective(Objective):
             whole=part,
             meter=Meter(self.meter, len(terms) / self.profile.n_rows),
         )
-
-
-class LinearPoint(Point):
-    """See `Point`. The scores stay with their blocks, so a line search never reads X again."""
-
-    objective: LinearObjective
-
-    def __init__(
-        self, objective: LinearObjective, w: Array, shortcut: Callable[[], Located] | None = None
-    ) -> None:
-        self.objective, self.w, self._shortcut = objective, w, shortcut
-
-    @lazy
-    def located(self) -> Located:
-        if self._shortcut is not None:
-            return self._shortcut()
-        f = self.objective
-        f.meter.count()
-        return f.blocks.run(Shard.locate, f.shards, self.w.reshape(f.shape))
-
-    @property
-    def positions(self) -> Kept[Position]:
-        return self.located[0]
-
-    @lazy
-    def value(self) -> float:
-        f = self.objective
-        return f.penalty.value(self.w[f.penalised]) + self.located[1]
-
-    @lazy
-    def slopes(self) -> Dual:
-        """The dual variables that this point suggests."""
-        return self.objective.blocks.map(slopes_at, self.positions)
-
-    @lazy
-    def loss_gradient(self) -> Array:
-        return self.objective.pull_back(self.slopes)
-
-    @lazy
-    def gradient(self) -> Array:
-        f, gradient = self.objective, self.loss_gradient.copy()
-        gradient[f.penalised] += f.penalty.gradient(self.w[f.penalised])
-        return gradient
-
-    @lazy
-    def curvature(self) -> Kept[Curvature]:
-        return self.objective.blocks.map(Shard.curvature, self.objective.shards, self.positions)
-
-    def hvp(self, v: Array) -> Array:
-        f = self.objective
-        f.meter.count()
-        product = f.blocks.sum(Shard.sandwich, f.shards, self.curvature, v.reshape(f.shape)).ravel()
-        product[f.penalised] += f.penalty.gradient(v[f.penalised])
-        return product
-
-    def hessian(self) -> Array:
-        return _hessian.hessian(self.objective, self.curvature)
-
-    def preconditioner(self) -> Operator:
-        return _hessian.preconditioner(self.objective, self.curvature)
-
-    def along(self, direction: Array) -> Ray:
-        f = self.objective
-        f.meter.count()
-        velocity = f.blocks.map(Shard.scores, f.shards, direction.reshape(f.shape))
-        penalty = f.penalty.along(self.w[f.penalised], direction[f.penalised])
-
-        def trial(step: float) -> Trial:
-            moved, loss = f.blocks.run(Shard.advance, f.shards, self.positions, velocity, step)
-            value, slope = add(penalty(step), loss)
-
-            def point() -> LinearPoint:
-                return f.at(self.w + step * direction, lambda: (moved, loss[0]))
-
-            return Trial(step, value, lambda: slope, point)
-
-        return trial
-
-    def descended(self, steps: Array) -> "LinearPoint":
-        f, w = self.objective, self.w - steps * self.loss_gradient
-        w[f.penalised] = f.penalty.prox(w[f.penalised], steps[f.penalised])
-        return f.at(w)
-
-    def blended(self, dual: Dual | None, share: float) -> Dual | None:
-        f = self.objective
-        if f.loss.smooth:
-            return None
-        return self.slopes if dual is None else f.blocks.map(_blend, dual, self.slopes, share)
-
-    @property
-    def magnitude(self) -> float:
-        return self.value
-
-    def bound(self, dual: Dual | None = None) -> Bound:
-        return _certificate.bound(self, self.slopes if dual is None else dual)
-
-    @lazy
-    def doubt(self) -> float:
-        return _rounding.doubt(self) if Trait.PENALISED in self.objective.traits else 0.0
-
-    def cleared(self) -> "LinearPoint":
-        return _rounding.cleared(self)
-
-    def moved_to(self, other: LinearObjective) -> "LinearPoint":
-        """The same weights under another loss on the same rows, without reading them."""
-        positions = self.positions
-        return other.at(self.w, lambda: other.blocks.run(Shard.relocate, other.shards, positions))
-
-    def refreshed(self) -> "LinearPoint":
-        return self if self._shortcut is None else self.objective.at(self.w)
-
-
-class _FacetedPoint(FacePoint, LinearPoint):
-    """A point of an objective with bounds or an l1 penalty."""
-
-    @lazy
-    def unbounded(self) -> LinearPoint:
-        return LinearPoint(self.objective, self.w, self._shortcut)
-
-    @property
-    def located(self) -> Located:
-        return self.unbounded.located
-
-    @property
-    def loss_gradient(self) -> Array:
-        return self.unbounded.loss_gradient
-
-    @property
-    def slopes(self) -> Dual:
-        return self.unbounded.slopes
-
-    @property
-    def curvature(self) -> Kept[Curvature]:
-        return self.unbounded.curvature
-
-    @lazy
-    def face(self) -> tuple[Box, Array]:
-        tilt, lower, upper = self.objective.tailored.sides(self.w, self.unbounded.gradient)
-        return Box(lower, upper), tilt
-
-
-def _blend(dual: Array, slopes: Array, share: float) -> Array:
-    return np.asarray(dual + share * (slopes - dual))
 
 
 @reads_rows

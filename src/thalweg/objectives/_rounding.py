@@ -15,7 +15,7 @@ from thalweg._types import EPSILON, Array
 from thalweg.objectives._shard import Position, Shard
 
 if TYPE_CHECKING:
-    from thalweg.objectives._linear import LinearPoint
+    from thalweg.objectives._linear_point import LinearPoint
 
 _HARMLESS = 1e-10  # A bound on the scores' error that is not worth a pass to tighten.
 

@@ -17,7 +17,7 @@ from thalweg.objectives._objective import Dual
 from thalweg.objectives._shard import Shard, slopes_at
 
 if TYPE_CHECKING:
-    from thalweg.objectives._linear import LinearPoint, Located
+    from thalweg.objectives._linear_point import LinearPoint, Located
 
 _MOST_STEPS = 60  # Where a free column separates some rows, a step cuts the gradient only by e.
 _MOST_IDLE = 3  # So many tiny steps that fail to halve the next one have met rounding.

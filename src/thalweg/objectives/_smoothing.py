@@ -7,7 +7,8 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._residuals import Residual
 from thalweg.matrix._matrix import by_row
-from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Dual
 from thalweg.objectives._shard import Position, Shard
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from thalweg._types import EPSILON
 from thalweg.objectives._hessian import factoring_passes
-from thalweg.objectives._linear import LinearPoint
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Dual, Trait
 from thalweg.objectives._smoothing import complementarity, movement, natural_width, smoothed
 from thalweg.solvers._adaptive_newton import AdaptiveNewton
@@ -85,11 +85,8 @@ def _minimise(
         gains.append(previous.value - inner.value)
         noise = 4 * EPSILON * inner.value
         stuck = gains[-1] <= noise
-        if (
-            _is_solved(inner, current, noise if stuck else max(gains))
-            if Trait.PENALISED in f.traits
-            else stuck
-        ):
+        lately = noise if stuck else max(gains)
+        if _is_solved(inner, current, lately) if Trait.PENALISED in f.traits else stuck:
             return last, _NARROWING if n_steps <= _EASY_STEPS else 1.0
         if stuck:  # The multipliers inherit the scores' rounding, divided by the width.
             break

@@ -25,7 +25,7 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix._matrix import by_row, slices
-from thalweg.objectives._linear import LinearPoint
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Dual, Trait
 from thalweg.objectives._shard import Shard
 from thalweg.solvers import _dual_kernels as kernels

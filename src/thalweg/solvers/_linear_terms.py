@@ -23,7 +23,8 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.matrix._matrix import RowCurvature, by_row
 from thalweg.objectives._hessian import first_order_scales, ridge
-from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Dual, Point, Trait
 from thalweg.solvers import _stochastic_kernels as kernels
 from thalweg.solvers._shuffle import CALL_COST

@@ -13,11 +13,10 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix._cholesky import inverse
-from thalweg.matrix._columns import Lines
 from thalweg.matrix._matrix import RowCurvature, by_row
 from thalweg.objectives import _hessian
 from thalweg.objectives._box import Box
-from thalweg.objectives._linear import LinearPoint
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.penalties._penalty import shrink
 from thalweg.solvers import _coordinate_kernels as kernels
 from thalweg.solvers._conjugate_gradient import conjugate_gradient
@@ -26,6 +25,7 @@ from thalweg.solvers._shuffle import shuffle
 _MOST_PRODUCTS = 100  # In one Newton step.
 _FORCING = 0.05  # Such a step ends once its products add less than this share of its decrease.
 _FIRMNESS = 1e-12  # Keeps rounding from passing for descent along a direction that is flat.
+_OVERSHOOT = 1.5  # Times the curvature that a joint step assumed. At 2 it would gain nothing.
 _SHARES = 1.0, 0.25, 0.06  # Of a step, to try with the weights that cross a bound put back on it.
 
 
@@ -156,14 +156,11 @@ class ColumnModel(LocalModel):
         super().__init__(point, chosen, damping, seed)
         f = point.objective
         columns, scores = np.divmod(chosen, f.n_scores)
-        lines: Lines = f.columns.fetch(columns)
-        self._share = float(f.columns.lengths[columns].sum() / f.columns.lengths.sum()) / f.n_scores
-        parts = [_by_score(f.blocks.gather(f.blocks.map(_part, point.curvature, 0)))]
-        if coupled := f.n_scores > 1:
-            parts.append(_by_score(f.blocks.gather(f.blocks.map(_part, point.curvature, 1))))
-        self._reach = kernels.Reach(
-            lines, columns, scores, parts[0], parts[coupled], np.zeros(len(chosen))
-        )
+        lines, lengths, coupled = f.columns.fetch(columns), f.columns.lengths, f.n_scores > 1
+        self._share = float(lengths[columns].sum() / lengths.sum()) / f.n_scores  # Of a pass.
+        parts = [f.blocks.map(_part, point.curvature, k) for k in range(1 + coupled)]
+        D = [np.ascontiguousarray(by_row(f.blocks.gather(part)).T) for part in parts]
+        self._reach = kernels.Reach(lines, columns, scores, D[0], D[-1], np.zeros(len(chosen)))
         self._state, self._root = self._blank(), 0.0
         if not coupled and f.null_intercept is not None and chosen[-1] == f.size - 1:
             self._eliminate_intercept()
@@ -205,9 +202,8 @@ class ColumnModel(LocalModel):
 
     def _blank(self) -> tuple[kernels.Bent, Array | None]:
         n_scores, n_rows = shape = self._reach.diagonal.shape
-        return kernels.Bent(np.zeros(shape), np.zeros(1)), np.zeros(
-            n_rows
-        ) if n_scores > 1 else None
+        shared = np.zeros(n_rows) if n_scores > 1 else None
+        return kernels.Bent(np.zeros(shape), np.zeros(1)), shared
 
 
 class ProductModel(LocalModel):
@@ -228,11 +224,8 @@ class ProductModel(LocalModel):
         while True:
             moved = self.penalty.clip(shrink(self.x - steps * slope, steps * lasso))
             move = moved - self.x
-            bend, expected = (
-                float(move @ self._times(move)),
-                move[steps > 0] ** 2 @ (1 / steps[steps > 0]),
-            )
-            if not bend > 1.5 * expected:
+            bend, live = float(move @ self._times(move)), steps > 0
+            if not bend > _OVERSHOOT * (expected := move[live] ** 2 @ (1 / steps[live])):
                 break
             steps *= expected / bend
         gain = lasso @ (np.abs(self.x) - np.abs(moved)) - slope @ move - bend / 2
@@ -242,7 +235,3 @@ class ProductModel(LocalModel):
 
 def _part(curvature: RowCurvature, number: int) -> Array:
     return np.asarray(curvature[number])
-
-
-def _by_score(array: Array) -> Array:
-    return np.ascontiguousarray(by_row(array).T)

@@ -10,7 +10,8 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.objectives._box import Box
 from thalweg.objectives._hessian import factoring_passes
-from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Trait, Trial
 from thalweg.solvers._line_search import NOISE, StrongWolfe
 from thalweg.solvers._local_models import ColumnModel, GramModel, LocalModel, ProductModel

@@ -11,7 +11,8 @@ from thalweg._types import EPSILON, Array
 from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._matrix import BLAS_FLOP_COST, slices
 from thalweg.objectives._hessian import ridge
-from thalweg.objectives._linear import LinearObjective, LinearPoint
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Trait
 from thalweg.objectives._shard import Position, Shard
 from thalweg.solvers._solver import Iterate, Solver

@@ -1,0 +1,32 @@
+"""What solvers choose their methods by."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.objectives._shard import Shard
+
+
+class Profile(NamedTuple):
+    """What is known of the data without reading it. Costs are as in `Matrix`."""
+
+    n_rows: int
+    n_live: int  # The rows with any weight.
+    pass_cost: float
+    gram_cost: float
+    least_cost: float  # Of the rows that count.
+    stiffness: float  # The mean of cost·‖x‖², which sets the pace of dual methods.
+    longest_row: float
+    offsets: tuple[Array, Array]  # The columns that are centred, and their centres.
+
+    @classmethod
+    def of(cls, whole: Shard) -> Self:
+        X, costs = whole.X, whole.costs
+        least_cost = float(costs.min() or costs[costs > 0].min())
+        n_live = int(np.count_nonzero(costs))
+        stiffness = float(costs @ X.squared_norms) / n_live
+        centred = np.flatnonzero(X.centre != 0) if X.constant else np.arange(0)
+        extent = math.sqrt(X.squared_norms.max()), (centred, X.centre[centred])
+        return cls(X.n_rows, n_live, X.pass_cost, X.gram_cost, least_cost, stiffness, *extent)
