@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import thalweg as tw
@@ -123,3 +124,39 @@ def test_a_far_off_class_does_not_block_the_multinomial_certificate():
     X[y == 2] += 1e4
     for solver in ("newton", "lbfgs"):
         assert tw.LinearClassifier(solver=solver, tol=1e-8).fit(X, y).report_.gap <= 1e-8
+
+
+FAMILY = {
+    "logistic": tw.LinearClassifier(),
+    "squared hinge": tw.LinearClassifier("squared_hinge"),
+    "crammer-singer": tw.LinearClassifier("hinge", multiclass="joint"),
+    "quantile": tw.LinearRegressor(tw.losses.Quantile(0.8)),
+    "tweedie": tw.LinearRegressor("tweedie"),
+    "odds": tw.OrdinalClassifier(),
+    "immediate": tw.OrdinalClassifier("hinge", form="immediate"),
+    "ranker": tw.LinearRanker(),
+    "taxonomy": tw.TaxonomyClassifier(parents={0: 3, 1: 3, 2: None}),
+}
+
+
+@pytest.mark.parametrize("name", FAMILY)
+@settings(max_examples=30)
+@given(
+    problems("multinomial"),
+    st.sampled_from(["l2", "l1", "elasticnet"]),
+    st.sampled_from([None, (0, None), (-1, 0.5)]),
+    st.booleans(),
+    st.sampled_from([1, 2, 3, 5, 10, 30]),
+)
+def test_no_penalty_lets_a_short_fit_prove_more_than_a_long_one_finds(
+    name, problem, penalty, bounds, some_free, max_iter
+):
+    X, y, weights, C, _ = problem
+    factors = (1 + np.arange(X.shape[1])) % 3 + (not some_free)
+    model = clone(FAMILY[name]).set_params(C=C, penalty=penalty, bounds=bounds, tol=1e-15)
+    model.set_params(penalty_weights=factors)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        short, long = (
+            model.set_params(max_iter=n).fit(X, y, weights).report_ for n in (max_iter, 100)
+        )
+    assert short.objective * (1 - short.gap) <= long.objective * (1 + 1e-12)
