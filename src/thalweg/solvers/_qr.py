@@ -25,8 +25,9 @@ _RANK = 16 * EPSILON  # A direction that is weaker than this, among unit columns
 class QR(Solver):
     """Householder's factorisation, a panel of rows at a time (Demmel and others, 2012).
 
-    One iteration solves the problem, and further ones refine the answer from its residuals. Of
-    several optima it takes the shortest, with the columns scaled to one length.
+    One iteration solves the problem, and corrects the answer from its gradient with the same factor
+    (Björck, 1987). Further ones start again from the residuals. Of several optima it takes the
+    shortest, with the columns scaled to one length.
     """
 
     name = "qr"
@@ -46,21 +47,22 @@ class QR(Solver):
             triangles = f.blocks.sum(_triangle, f.shards, point.positions)
             penalty = np.column_stack([np.diag(roots), -roots * point.w])[roots > 0]
             top = _factor(np.vstack([*triangles, penalty]))[: f.size]
-            step, gain = _solve(top[:, :-1], top[:, -1])
-            if not gain < last / 2:
+            R = top[:, :-1]
+            lengths = np.linalg.norm(R, axis=0)
+            units = np.divide(1, lengths, out=np.zeros(f.size), where=lengths > 0)
+            step = _shortest(R := R * units, top[:, -1])
+            if not (gain := float(np.sum(np.square(R @ step)))) < last / 2:
                 return
-            point, last = f.at(point.w + step), gain
+            point, last = f.at(point.w + units * step), gain
+            correction = _shortest(R, _shortest(R.T, units * point.gradient / 2))
+            point = f.at(point.w - units * correction)
             yield Iterate(point, slackness=0.0)
 
 
-def _solve(R: Array, b: Array) -> tuple[Array, float]:
-    """The x that minimises ‖Rx - b‖², and by how much that lowers it."""
-    lengths, x = np.linalg.norm(R, axis=0), np.zeros(R.shape[1])
-    if (used := lengths > 0).any():
-        scaled = R[:, used] / lengths[used]
-        x[used] = linalg.lstsq(scaled, b, _RANK * len(x) ** 0.5, lapack_driver="gelsy")[0]
-        x[used] /= lengths[used]
-    return x, float(np.sum(np.square(R @ x)))
+def _shortest(A: Array, b: Array) -> Array:
+    """The shortest x that minimises ‖Ax - b‖."""
+    cutoff = _RANK * max(A.shape) ** 0.5
+    return np.asarray(linalg.lstsq(A, b, cutoff, lapack_driver="gelsy")[0])
 
 
 def _factor(panel: Array) -> Array:
