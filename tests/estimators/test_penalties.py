@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.optimize import Bounds, nnls
 from sklearn import linear_model
 from sklearn.datasets import load_breast_cancer
+from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 import thalweg as tw
@@ -79,6 +81,41 @@ def test_auto_reaches_the_optimum_of_every_loss_and_penalty(loss, setting, inter
 def test_every_solver_that_applies_finds_the_same_zeros(loss, setting, solver):
     expected = check(loss, setting, "auto", True, csr).coef_
     assert_array_equal(check(loss, setting, solver, True, csr).coef_ == 0, expected == 0)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("setting", ["l1", "elasticnet"])
+@pytest.mark.parametrize(("intercept", "store"), [(True, csr), (False, np.asarray)])
+def test_dual_ascent_finds_the_same_zeros(loss, setting, intercept, store):
+    expected = check(loss, setting, "auto", intercept, store).coef_
+    assert_array_equal(check(loss, setting, "dca", intercept, store).coef_ == 0, expected == 0)
+
+
+@pytest.mark.parametrize("n_classes", [2, 9])
+def test_auto_starts_a_sparse_model_of_sparse_rows_by_dual_ascent(n_classes):
+    X = normalize(sparse.random_array((6000, 3000), density=0.02, format="csr", rng=0))
+    y = np.argmax(X[:, : 20 * n_classes] @ np.tile(np.eye(n_classes), (20, 1)), axis=1)
+    model = tw.LinearClassifier(penalty="l1", C=2, tol=1e-7)
+    expected = model.set_params(solver="prox-newton").fit(X, y).report_.objective
+    report = model.set_params(solver="auto").fit(X, y).report_
+    assert report.trace[0].solver == "dca"
+    assert report.objective == pytest.approx(expected, rel=2e-7)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-200, 1e-158])
+def test_columns_too_faint_to_count_get_no_weight(scale):
+    X, y = make()
+    model = tw.LinearClassifier(penalty="l1", fit_intercept=False)
+    for solver in ("auto", "dca"):
+        assert not model.set_params(solver=solver).fit(scale * X, y).coef_.any()
+
+
+def test_dual_ascent_starts_a_sparse_model_warm():
+    X, y = make(n=300, d=20)
+    model = tw.LinearClassifier(penalty="l1", C=0.1, solver="dca", tol=1e-6, warm_start=True)
+    cold = model.fit(X, y).n_iter_
+    assert model.set_params(C=0.10001).fit(X, y).n_iter_ < cold
+    assert model.report_.converged
 
 
 @pytest.mark.parametrize("solver", ["saga", "svrg"])
@@ -239,7 +276,8 @@ def test_labelled_settings_in_another_order_are_refused():
         ({"penalty_weights": "heavy"}, "must hold numbers"),
         ({"bounds": (1, 0)}, "entry 0 has no value from 1.0 to 0.0"),
         ({"bounds": [(0, 1)] * 3}, "pair for each of 5"),
-        ({"penalty": "l1", "solver": "dca"}, "dca needs the l2 penalty.*cd, prox-newton, owlqn"),
+        ({"penalty": "l1", "solver": "sdca"}, "sdca needs the l2 penalty.*cd, prox-newton, owlqn"),
+        ({"bounds": (0, 1), "solver": "dca"}, "dca needs .*without penalty weights or bounds"),
         (
             {"penalty": "l1", "loss": "hinge", "solver": "cd"},
             "differentiable.*augmented-lagrangian",

@@ -1,12 +1,20 @@
-"""The disk cache of compiled kernels, and the notice that comes without one."""
+"""The code of compiled kernels, their disk cache, and the notice that comes without one."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
+import numpy as np
+import pytest
+
 import thalweg
+from tests.support import csr, make
+from thalweg.losses import _logistic, _softmax
+from thalweg.matrix import _dense_kernels, _sparse_kernels
 
 PROGRAM = """
 import sys
@@ -17,6 +25,33 @@ sys.stderr.isatty = lambda: True
 order = np.arange(20)
 shuffle(order, np.zeros(1, np.uint64))
 """
+
+
+@pytest.mark.parametrize(
+    ("kernel", "store", "n_classes"),
+    [
+        (_dense_kernels.measure, np.asarray, 2),
+        (_dense_kernels.matvec, np.asarray, 2),
+        (_dense_kernels.rmatvec, np.asarray, 2),
+        (_dense_kernels.sandwich, np.asarray, 2),
+        (_logistic._evaluate, np.asarray, 2),
+        (_logistic._curve, np.asarray, 2),
+        (_logistic._conjugate, np.asarray, 2),
+        (_softmax._exponentiate, np.asarray, 9),
+        (_sparse_kernels.matvec, csr, 9),
+        (_sparse_kernels.rmatvec, csr, 9),
+    ],
+)
+def test_the_hot_loops_multiply_whole_vectors(monkeypatch, kernel, store, n_classes):
+    fresh = numba.jit(**kernel.targetoptions)(kernel.py_func)  # Cached code cannot be inspected.
+    monkeypatch.setattr(sys.modules[kernel.__module__], kernel.__name__, fresh)
+    if kernel is _softmax._exponentiate:
+        _softmax.probabilities(np.zeros((2, n_classes)))
+    else:
+        X = store(make(d=70)[0])
+        thalweg.LinearClassifier(solver="newton-cg").fit(X, np.arange(60) % n_classes)
+    (code,) = fresh.inspect_llvm().values()
+    assert re.search(r"fmul [a-z ]*<(vscale x )?\d+ x double>", code)
 
 
 def test_kernels_compile_once_and_again_when_any_kernel_source_changes(tmp_path):

@@ -11,23 +11,26 @@ from thalweg.matrix._cholesky import inverse
 from thalweg.matrix._matrix import RowCurvature
 
 N, D = 90, 7
+SCORES = [(), *((k,) for k in (2, 3, 8, 11, 17, 24, 25, 50))]  # Around the vectors' widths.
 CLOSE = {"rtol": 1e-11, "atol": 1e-11}
 
 
-@pytest.fixture(params=STORAGES)
+@pytest.fixture(params=[*STORAGES, "C tiled", "float32 tiled"])
 def pair(request, monkeypatch):
     """A matrix with an offset column, an empty row and an empty column, and what it stands for."""
     monkeypatch.setattr(_dense, "_PANEL_ENTRIES", 1)  # Many panels, the last one short.
+    if request.param.endswith("tiled"):
+        monkeypatch.setattr(_dense, "_LEAST_TILED_COLUMNS", 1)
     X = make(n=N, d=D)[0]
     X[5], X[:, 1] = 0, 0
     X[:, 3] += 1000
     X = exact_in_float32(X)
-    wrapped = matrix(STORAGES[request.param](X))
+    wrapped = matrix(STORAGES[request.param.split()[0]](X))
     assert np.flatnonzero(wrapped.centre).tolist() == [3]
     return wrapped, np.column_stack([X - wrapped.centre, np.ones(N)])
 
 
-@pytest.mark.parametrize("scores", [(), (3,)])
+@pytest.mark.parametrize("scores", SCORES)
 def test_products(pair, scores):
     X, plain = pair
     rng = np.random.default_rng(0)
@@ -39,14 +42,23 @@ def test_products(pair, scores):
     assert_allclose(X.squared_norms, np.sum(plain[:, :-1] ** 2, axis=1), **CLOSE)
 
 
-@pytest.mark.parametrize("scores", [(), (3,)])
+@pytest.mark.parametrize("scores", SCORES)
 def test_the_fused_product_equals_the_composed_one(pair, scores):
     X, _ = pair
     rng = np.random.default_rng(0)
     diagonal = rng.random((N, *scores)) * (rng.random((N, *scores)) < 0.7)
-    curvature = RowCurvature(diagonal, rng.random((N, 3)) if scores else None)
+    curvature = RowCurvature(diagonal, rng.random((N, *scores)) if scores else None)
     v = rng.normal(size=(D + 1, *scores))
     assert_allclose(X.sandwich(curvature, v), X.rmatvec(curvature.times(X.matvec(v))), **CLOSE)
+
+
+def test_rows_whose_factor_is_zero_add_nothing(pair):
+    X, plain = pair
+    for r in (np.arange(N) % 7 * 1.0, np.zeros(N)):
+        assert_allclose(X.rmatvec(r), plain.T @ r, **CLOSE)
+        v = np.ones(D + 1)
+        assert_allclose(X.sandwich(RowCurvature(r), v), plain.T @ (r * (plain @ v)), **CLOSE)
+        assert_allclose(X.gram(r), plain.T * r @ plain, **CLOSE)
 
 
 def test_gram(pair):
@@ -82,6 +94,14 @@ def test_a_column_that_is_offset_only_at_first_is_left_alone(storage):
     X = np.full((200, 2), 1000.0)
     X[150, 0] = 0
     assert matrix(STORAGES[storage](X)).centre.tolist() == [0, 1000]
+
+
+@pytest.mark.parametrize("n_scores", [1, 20])
+def test_many_threads_do_not_multiply_the_memory_of_wide_sums(n_scores):
+    X = sparse.random_array((20_000, 200_000), density=1e-3, format="csr", rng=0)
+    n_blocks = len(matrix(X).edges(64, n_scores)) - 1
+    assert n_blocks >= 2
+    assert (n_blocks - 2) * X.shape[1] * n_scores < X.nnz / 2
 
 
 def test_blocks_share_the_entries_evenly():

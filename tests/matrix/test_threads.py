@@ -2,10 +2,12 @@ import threading
 
 import joblib
 import pytest
+from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import thalweg as tw
 from tests.support import make
+from thalweg.matrix import _threads
 from thalweg.matrix._threads import Threads, serial_blas
 
 
@@ -24,11 +26,29 @@ def test_overlapping_fits_restore_the_blas_threads():
         assert blas_threads() == before
 
 
-def test_counts():
+def test_counts(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     cores = joblib.cpu_count()
     assert [Threads(n).count for n in (None, -1, 3, -1000)] == [cores, cores, 3, 1]
     with pytest.raises(ValueError, match="n_jobs"):
         Threads(0)
+
+
+@pytest.mark.parametrize(("limit", "count"), [("1", 1), ("3,2", 3), ("99", 8), ("", 8)])
+def test_the_default_heeds_the_limit_for_openmp(monkeypatch, limit, count):
+    monkeypatch.setattr(_threads, "_all_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    assert [Threads().count, Threads(5).count] == [count, 5]
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_the_workers_of_a_parallel_search_share_the_cores(monkeypatch, backend):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    search = GridSearchCV(
+        tw.LinearClassifier(), {"C": [1]}, scoring=lambda *_: Threads().count, cv=2, n_jobs=2
+    )
+    with joblib.parallel_config(backend):
+        assert search.fit(*make()).best_score_ <= max(1, joblib.cpu_count() // 2)
 
 
 def test_no_thread_outlives_a_fit():

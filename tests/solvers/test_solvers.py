@@ -12,8 +12,9 @@ from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._shard import Shard
 from thalweg.penalties._penalty import NoPenalty
-from thalweg.solvers import _dual_ascent
+from thalweg.solvers import _dual_sweeps, _proximal, _sharing
 from thalweg.solvers._catalogue import SOLVERS, check_applies
+from thalweg.solvers._local_models import ColumnModel
 from thalweg.solvers._shuffle import shuffle
 from thalweg.solvers._solver import Iterate
 
@@ -100,7 +101,7 @@ def test_dual_ascent_only_ascends(solver, loss):
 def test_an_epoch_split_into_many_calls_reaches_the_same_optimum(monkeypatch):
     X, y = make()
     expected = run(tw.solvers.DCA(), objective("hinge", X, y))[1].objective
-    monkeypatch.setattr(_dual_ascent, "CALL_COST", 20)
+    monkeypatch.setattr(_dual_sweeps, "CALL_COST", 20)
     report = run(tw.solvers.DCA(), objective("hinge", X, y))[1]
     assert report.converged
     assert report.objective == pytest.approx(expected, rel=2e-8)
@@ -109,8 +110,8 @@ def test_an_epoch_split_into_many_calls_reaches_the_same_optimum(monkeypatch):
 @pytest.fixture
 def on_two_threads(monkeypatch):
     """Makes objectives on which even a few rows are swept by two threads."""
-    monkeypatch.setattr(_dual_ascent, "_ROUND_COST", 1)
-    monkeypatch.setattr(_dual_ascent, "_ROUND_COST_PER_WEIGHT", 8)
+    monkeypatch.setattr(_sharing, "_ROUND_COST", 1)
+    monkeypatch.setattr(_sharing, "_ROUND_COST_PER_ENTRY", 8)
     with Threads(2) as threads:
         yield lambda loss, X, y, **settings: objective(
             loss, X, y, blocks=LocalBlocks([0, len(y) // 2, len(y)], threads), **settings
@@ -150,6 +151,30 @@ def test_sharing_a_sweep_costs_few_passes(on_two_threads):
     assert shared.n_passes <= 1.25 * alone.n_passes
 
 
+def test_acceleration_saves_passes_on_stiff_rows():
+    f = functools.partial(objective, "logistic", *text_like(6000, 300), costs=100.0)
+    plain, fast = (run(tw.solvers.DCA(accelerate=each), f(), 1e-6)[1] for each in (False, True))
+    assert fast.converged
+    assert fast.n_passes <= 0.6 * plain.n_passes
+
+
+def test_the_intercept_keeps_up_with_soft_rows():
+    f = functools.partial(objective, "logistic", *text_like(6000, 300), costs=0.03)
+    without, with_one = (run(tw.solvers.DCA(), f(intercept=b), 1e-6)[1] for b in (False, True))
+    assert with_one.n_passes <= 2 * without.n_passes
+
+
+def test_shared_sweeps_of_columns_reach_the_optimum(monkeypatch, on_two_threads):
+    monkeypatch.setattr(_proximal, "_kind_of_model", lambda *_: ColumnModel)
+    problem, settings = ("logistic", *text_like(300, 100)), {"penalty": tw.penalties.L1()}
+    shared, alone = (
+        run(tw.solvers.ProxNewton(), f(*problem, **settings))[1]
+        for f in (on_two_threads, objective)
+    )
+    assert shared.converged
+    assert shared.objective == pytest.approx(alone.objective, rel=2e-8)
+
+
 def test_the_shuffle_is_uniform():
     seed, counts = np.zeros(1, np.uint64), dict.fromkeys(itertools.permutations(range(3)), 0)
     for _ in range(6000):
@@ -179,7 +204,8 @@ def text_like(n, d, seed=0):
         ("logistic", lambda: text_like(3000, 2000), 1, ["dca"], 16),
         ("hinge", lambda: text_like(3000, 2000), 1, ["dca"], 60),
         ("logistic", lambda: text_like(6000, 1000), 1e4, ["dca", "newton-cg"], 250),
-        ("hinge", lambda: make(n=2000, d=20), 30, ["dca", "augmented-lagrangian"], 300),
+        ("hinge", lambda: make(n=2000, d=20), 30, ["dca"], 60),
+        ("hinge", lambda: make(n=2000, d=40), 30, ["dca", "augmented-lagrangian"], 300),
         ("hinge", lambda: make(n=2000, d=20), 1e4, ["augmented-lagrangian"], 200),
     ],
 )

@@ -85,11 +85,12 @@ def fit_all(
 
 
 def _objective(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
-    X, edges = plan.X, plan.X.edges(threads.count)
+    n_scores = math.prod(plan.score_shape)
+    X, edges = plan.X, plan.X.edges(threads.count, n_scores)
     if not plan.loss.rowwise:
         X, edges = SharedMatrix.over(X, threads), [0, X.n_rows]
     whole = Shard(X, plan.loss, targets, plan.costs)
-    blocks = LocalBlocks(edges, threads, math.prod(plan.score_shape))
+    blocks = LocalBlocks(edges, threads, n_scores)
     if plan.null is None:
         f = LinearObjective.in_memory(whole, plan.penalty, blocks)
     else:
@@ -126,13 +127,14 @@ def _fit(
 
 def for_users(f: LinearObjective, X: Matrix, w: Array) -> Array:
     """A `Solution`'s weights, from a solver's."""
-    weights = w.reshape(f.shape).copy()
-    weights[-1] = X.constant * (weights[-1] - X.centre @ weights[:-1])
+    weights = w.reshape(f.shape) + 0.0  # No zero keeps a minus sign.
+    columns, centres = f.profile.offsets
+    weights[-1] = X.constant * (weights[-1] - centres @ weights[columns]) + 0.0
     if f.loss.shift_invariant:  # What nothing pins down is made to add up to 0.
         loose = f.flat_columns[: 0 if f.penalty.is_bounded else None]
         for rows in (loose, [-1]):
             weights[rows] -= weights[rows].mean(axis=1, keepdims=True)
-    return weights + 0.0  # No zero keeps a minus sign.
+    return weights
 
 
 def _start(f: LinearObjective, X: Matrix, given: Solution | None, key: Hashable) -> Iterate:

@@ -91,7 +91,8 @@ class LinearModel(BaseEstimator):
         """Start a fit's clock, and take what is needed of the old model before it changes."""
         self._check_settings()
         self.index_base_ = getattr(X, "index_base", None)
-        control = Control(self.tol, self.max_iter, self.max_time, bool(self.callback))
+        limits = self.tol, self.max_iter, self.max_time
+        control = Control(*limits, bool(self.callback), watched=bool(self.verbose))
         return control, self._weights() if self.warm_start and hasattr(self, "coef_") else []
 
     @contextmanager

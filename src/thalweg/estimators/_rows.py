@@ -78,9 +78,11 @@ def finite(argument: str, given: Any) -> Array:
 
 
 def as_scorer(scoring: Any) -> Callable[..., float] | None:
-    if not (scoring is None or callable(scoring) or scoring in get_scorer_names()):
+    if scoring is None:
+        return None
+    if not (callable(scoring) or scoring in get_scorer_names()):
         raise ValueError(f"scoring must be a scikit-learn scorer or its name, not {scoring!r}.")
-    scorer: Callable[..., float] | None = get_scorer(scoring)
+    scorer: Callable[..., float] = get_scorer(scoring)
     return scorer
 
 

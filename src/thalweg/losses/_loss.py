@@ -132,9 +132,3 @@ def rising_root(slope: Callable[[float], float], low: float, high: float) -> flo
             return float(brentq(slope, low, high, xtol=finest, maxiter=200, disp=False))
         low, high = 2 * low - high - 1, 2 * high - low + 1
     raise ValueError("The loss falls without end on these targets, whatever the features.")
-
-
-def times_log(x: Array) -> Array:
-    """x·log(x), which is 0 at 0. Several times faster than SciPy's scalar `xlogy`."""
-    product: Array = x * np.log(np.maximum(x, np.finfo(np.float64).tiny))
-    return product

@@ -11,10 +11,10 @@ apart. The barrier's term has the target 0, and the gap θ' - θ as its score.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import xlogy
 
 from thalweg._types import Array
 from thalweg.losses._logistic import Logistic
-from thalweg.losses._loss import times_log
 from thalweg.matrix._matrix import RowCurvature
 
 
@@ -40,5 +40,5 @@ class ProportionalOdds(Logistic):
     def conjugate(self, dual: Array, targets: Array) -> Array:
         values, gaps = super().conjugate(dual, targets), np.flatnonzero(targets == 0)
         push = -dual[gaps]
-        values[gaps] = times_log(push) - (1 + push) * np.log1p(push)
+        values[gaps] = xlogy(push, push) - (1 + push) * np.log1p(push)
         return values

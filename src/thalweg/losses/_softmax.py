@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from thalweg._types import EPSILON, Array
+from thalweg.losses._elementary import exp, log, log1p, times_log
 from thalweg.losses._logistic import CLOSE_ENOUGH, MOST_STEPS
-from thalweg.losses._loss import Loss, times_log
-from thalweg.matrix._compile import compiled_methods
+from thalweg.losses._loss import Loss
+from thalweg.matrix._compile import compiled_methods, exact_kernel
 from thalweg.matrix._matrix import RowCurvature
 
 _SMALLEST = 1e-300  # Stands for a probability of 0 under a logarithm.
@@ -27,7 +28,7 @@ class CompiledSoftmax(NamedTuple):
         for k in range(len(scores)):
             top = max(top, scores[k])
         for k in range(len(scores)):
-            scores[k] = math.exp(scores[k] - top)
+            scores[k] = exp(scores[k] - top)
             total += scores[k]
         for k in range(len(scores)):
             scores[k] /= total
@@ -42,24 +43,22 @@ class CompiledSoftmax(NamedTuple):
         goal, p = scores, change
         for k in range(len(p)):
             p[k] = max(dual[k] + (k == target), _SMALLEST)
-            goal[k] += stiffness * p[k] - math.log(p[k])  # From here on, less the current log p.
+            goal[k] += stiffness * p[k] - log(p[k])  # From here on, less the current log p.
         for _ in range(MOST_STEPS):
             excess, mobility = -1.0, 0.0
             for k in range(len(p)):
                 share = p[k] / (1 + stiffness * p[k])
                 excess += p[k] + share * (goal[k] - stiffness * p[k])
                 mobility += share
-            level, largest = excess / mobility, 0.0
+            level, n_far = excess / mobility, 0
             for k in range(len(p)):
                 step = (goal[k] - level - stiffness * p[k]) / (1 + stiffness * p[k])
-                moved = max(p[k] * math.exp(step), _SMALLEST)
-                if moved > 1 or moved == _SMALLEST:
-                    moved = min(moved, 1.0)
-                    step = math.log(moved / p[k])
-                largest = max(largest, abs(step))
+                moved = min(max(p[k] * exp(step), _SMALLEST), 1.0)
+                step = log(moved / p[k]) if moved == 1 or moved == _SMALLEST else step
+                n_far += abs(step) >= self.tolerance
                 goal[k] -= step
                 p[k] = moved
-            if largest < self.tolerance:
+            if n_far == 0:
                 break
         total, others, gap = 0.0, 0.0, 0.0
         for k in range(len(p)):
@@ -83,25 +82,19 @@ class Softmax(Loss):
     separation_level = math.log(2)
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        own = np.arange(len(scores)), targets
-        shifted = scores - scores.max(axis=1, keepdims=True)
-        slopes = np.exp(shifted)
-        # The rivals' sum is kept apart, so that a confident row's tiny loss keeps its digits.
-        slopes[own] = 0
-        rivals, shortfall = _row_sums(slopes), shifted[own]
-        slopes[own] = -rivals
-        slopes /= (rivals + np.exp(shortfall))[:, None]
-        return np.log1p(rivals + np.expm1(shortfall)) - shortfall, slopes
+        values, slopes = np.empty(len(scores)), np.empty(scores.shape)
+        rivals = np.empty(len(scores))
+        _evaluate(scores, targets, values, slopes, slopes.ravel(), rivals)
+        return values, slopes
 
     def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
         p = probabilities(scores)
         return RowCurvature(weights[:, None] * p, np.sqrt(weights)[:, None] * p)
 
     def conjugate(self, dual: Array, targets: Array) -> Array:
-        own = dual[np.arange(len(dual)), targets]
-        entropy: Array = _row_sums(times_log(np.maximum(dual, 0)))
-        entropy += (1 + own) * np.log1p(np.maximum(own, EPSILON / 2 - 1))
-        return entropy
+        own, terms = dual[np.arange(len(dual)), targets], np.empty(dual.shape)
+        _entropies(dual.ravel(), terms.ravel())
+        return np.asarray(_row_sums(terms) + (1 + own) * np.log1p(np.maximum(own, EPSILON / 2 - 1)))
 
     def best_constant(self, targets: Array, weights: Array) -> Array:
         logs = np.log(np.bincount(targets, weights))
@@ -134,9 +127,48 @@ class Softmax(Loss):
 
 def probabilities(scores: Array) -> Array:
     """The softmax of each row."""
-    p: Array = np.exp(scores - scores.max(axis=1, keepdims=True))
+    p = np.empty(scores.shape)
+    _exponentiate(scores, p, p.ravel())
     p /= _row_sums(p)[:, None]
     return p
+
+
+@exact_kernel
+def _exponentiate(scores: Array, out: Array, flat: Array) -> None:
+    """exp(score - the row's largest). Rows are too short to vectorise, so `flat` views `out`."""
+    for i in range(len(scores)):
+        top = -math.inf
+        for k in range(scores.shape[1]):
+            top = max(top, scores[i, k])
+        for k in range(scores.shape[1]):
+            out[i, k] = scores[i, k] - top
+    for at in range(len(flat)):
+        flat[at] = exp(flat[at])
+
+
+@exact_kernel
+def _evaluate(
+    scores: Array, targets: Array, values: Array, slopes: Array, flat: Array, rivals: Array
+) -> None:
+    _exponentiate(scores, slopes, flat)
+    for i in range(len(scores)):
+        # The rivals' sum is kept apart, so that a confident row's tiny loss keeps its digits.
+        own, top, total = slopes[i, targets[i]], -math.inf, 0.0
+        slopes[i, targets[i]] = 0.0
+        for k in range(scores.shape[1]):
+            top, total = max(top, scores[i, k]), total + slopes[i, k]
+        slopes[i, targets[i]], share = -total, 1 / (total + own)
+        for k in range(scores.shape[1]):
+            slopes[i, k] *= share
+        values[i], rivals[i] = top - scores[i, targets[i]], total + (own - 1)
+    for i in range(len(scores)):
+        values[i] += log1p(rivals[i])
+
+
+@exact_kernel
+def _entropies(dual: Array, terms: Array) -> None:
+    for at in range(len(dual)):
+        terms[at] = times_log(max(dual[at], 0.0))
 
 
 def _from_dual(dual: Array, targets: Array) -> Array:

@@ -6,7 +6,6 @@ executor decides where the blocks live; objectives and batch solvers cannot tell
 """
 
 import functools
-import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -44,7 +43,8 @@ class Blocks(ABC):
     """Runs a task on every block of rows.
 
     A task is a module-level function. It receives its own block's share of each `Kept`
-    argument, and every other argument as it is. It changes none of them.
+    argument, and every other argument as it is. It changes none of them, and any array that
+    it gives to be added up is its own.
     """
 
     def __init__(self, edges: Sequence[int]) -> None:
@@ -91,7 +91,11 @@ class LocalBlocks(Blocks):
         def run_block(block: int) -> tuple[Share, Sum]:
             return task(*(a.shares[block] if isinstance(a, Kept) else a for a in arguments))
 
-        each = self._threads.map if self._long or inspect.unwrap(task) in _ROW_READERS else map
+        if len(self.ranges) == 1:
+            share, total = run_block(0)
+            return Kept((share,)), total
+        long = self._long or getattr(task, "__wrapped__", task) in _ROW_READERS
+        each = self._threads.map if long else map
         shares, sums = zip(*each(run_block, range(len(self.ranges))), strict=True)
         return Kept(shares), functools.reduce(add, sums)
 
@@ -106,10 +110,11 @@ class LocalBlocks(Blocks):
 
 
 def add(left: Any, right: Any) -> Any:
-    """Add two blocks' partial sums."""
+    """Add two blocks' partial sums, in the first one's place."""
     if isinstance(left, tuple):
         return tuple(map(add, left, right))
-    return left + right
+    left += right  # Fresh memory for a wide sum would cost more than the addition.
+    return left
 
 
 @dataclass(frozen=True)

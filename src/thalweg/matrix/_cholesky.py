@@ -1,7 +1,9 @@
 """Solving with a symmetric matrix that may be badly scaled, singular or indefinite."""
 
+from functools import partial
+
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from thalweg._types import EPSILON, Array, Operator
 
@@ -26,8 +28,14 @@ def inverse(matrix: Array) -> Operator:
         np.fill_diagonal(matrix, signs + shift)
         factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
         if not failed:
-            return lambda v: scale * lapack.dpotrs(factor, scale * v, lower=True)[0]
+            return partial(_solve, factor, scale)
         shift *= 100
     values, vectors = np.linalg.eigh(np.nan_to_num(matrix, posinf=0, neginf=0))
     values = np.maximum(np.abs(values), _LEAST_EIGENVALUE)
     return lambda v: scale * (vectors @ ((scale * v) @ vectors / values))
+
+
+def _solve(factor: Array, scale: Array, v: Array) -> Array:
+    """LAPACK's own solve is made for many vectors, and takes several times as long for one."""
+    half = blas.dtrsv(factor, scale * v, lower=True)
+    return np.asarray(scale * blas.dtrsv(factor, half, lower=True, trans=True))

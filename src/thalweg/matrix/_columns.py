@@ -12,16 +12,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.matrix._compile import compiled_methods, kernel
+from thalweg.matrix._compile import compiled_methods, kernel, prefetch
 from thalweg.matrix._dense import DenseMatrix
 from thalweg.matrix._matrix import Matrix, slices
 from thalweg.matrix._sparse import SparseMatrix
-from thalweg.matrix._sparse_kernels import SparseRows
+from thalweg.matrix._sparse_rows import SparseRows
 
 Together = Callable[..., list[Any]]
 """Like the built-in `map`, in parallel."""
 
 _ONE = np.uint64(1)
+_AHEAD = np.uint64(24)  # Entries. A store that misses the cache holds up all later ones.
 _LARGEST_SQUARE = 1e70  # Of a value that float32 can hold.
 _MOST = 0.5  # Of the entries that are not yet copied.
 _PANEL_ROWS = 256  # Dense rows are transposed in panels that stay in cache.
@@ -115,10 +116,9 @@ class _SparseColumns(Columns):
         self._lines = SparseRows(data, rows, indptr, 0.0)
 
     def _worth_copying(self, new: Array) -> Array:
-        """Each copy scans all entries, so a large one takes along all columns that are as long."""
+        """Each copy scans all entries, so a large one takes along all the rest."""
         rest = np.flatnonzero(self._missing)
-        most = self.lengths[new].sum() > _MOST * self.lengths[rest].sum()
-        return rest[self.lengths[rest] >= self.lengths[new].min()] if most else new
+        return rest if self.lengths[new].sum() > _MOST * self.lengths[rest].sum() else new
 
     def _copy(self, new: Array) -> None:
         wanted = np.zeros(self._X.n_columns, np.bool_)
@@ -140,9 +140,12 @@ def _count(rows: SparseRows, counts: Array) -> None:
 def _distribute(
     rows: SparseRows, first: int, wanted: Array, places: Array, lines: SparseRows
 ) -> None:
+    last = rows.indptr[-1] - _ONE
     for i in range(len(rows.indptr) - 1):
         for p in rows.entries(i):
-            j = rows.indices[p]
+            j, soon = rows.indices[p], places[rows.indices[min(p + _AHEAD, last)]]
+            prefetch(lines.data, soon)
+            prefetch(lines.indices, soon)
             if wanted[j]:
                 lines.data[places[j]], lines.indices[places[j]] = rows.data[p], first + i
                 places[j] += _ONE

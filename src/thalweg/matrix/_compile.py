@@ -43,6 +43,18 @@ def helper(function: Function) -> Function:
     return cast(Function, register_jitable(fastmath=False, **_OPTIONS)(function))
 
 
+def formula(function: Function) -> Function:
+    """The same for a few operations, inlined so that a loop over them can be vectorised."""
+    compiler = register_jitable(fastmath={"contract"}, forceinline=True, **_OPTIONS)
+    return cast(Function, compiler(function))
+
+
+def summing(function: Function) -> Function:
+    """A `formula` whose sums may be reordered, as in a `kernel`."""
+    compiler = register_jitable(fastmath=_REASSOCIATE, forceinline=True, **_OPTIONS)
+    return cast(Function, compiler(function))
+
+
 def compiled_methods(cls: Class) -> Class:
     """Let kernels call the methods that a named tuple defines."""
     for name, method in vars(cls).items():

@@ -1,24 +1,36 @@
 """Dense rows in either order and either precision.
 
-A pass hands BLAS one cache-sized panel at a time. A fused product then reads memory once, and
-a panel that needs centring or widening gets it in cache, with no copy of X. Products use `np.dot`,
-because `@` keeps the GIL when its result is short.
+Long, contiguous rows have kernels of their own. Any others go to BLAS one cache-sized panel at a
+time. A fused product then reads memory once, and a panel that needs centring or widening gets it
+in cache, with no copy of X. Products use `np.dot`, because `@` keeps the GIL when its result is
+short.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array
+from thalweg.matrix import _dense_kernels as kernels
 from thalweg.matrix._compile import compiled_methods, prefetch
-from thalweg.matrix._matrix import RowCurvature, StoredMatrix, offset_centres, read_only, slices
+from thalweg.matrix._matrix import (
+    Route,
+    RowCurvature,
+    StoredMatrix,
+    by_row,
+    offset_centres,
+    read_only,
+    shrunk,
+    slices,
+)
 from thalweg.matrix._threads import Threads
 
 _PANEL_ENTRIES = 80_000  # Fits a 1 MB L2 cache, and OpenBLAS multiplies it without repacking.
 _ENTRY_COST = 0.5
+_LEAST_TILED_COLUMNS, _MOST_TILED_SCORES = 64, 32  # Beyond these, BLAS is as fast.
 _SCREENING_ROWS = 64  # These few rule out most columns as offset ones.
 
 
@@ -30,11 +42,13 @@ class DenseRows(NamedTuple):
     centre: Array
     constant: float
 
-    def dot(self, i: int, w: Array, out: Array) -> None:
+    def dot(self, i: int, w: Array, out: Array, route: Route | None, kink: float | None) -> None:
+        if route is not None:
+            prefetch(self.values[route.soon], 0)  # The hardware follows a long row by itself.
         if w.ndim == 1:
             total = self.constant * w[-1]
             for j in range(len(self.centre)):
-                total += (self.values[i, j] - self.centre[j]) * w[j]
+                total += (self.values[i, j] - self.centre[j]) * shrunk(w[j], kink)
             out[0] = total
         else:
             for k in range(len(out)):
@@ -42,9 +56,9 @@ class DenseRows(NamedTuple):
             for j in range(len(self.centre)):
                 value = self.values[i, j] - self.centre[j]
                 for k in range(len(out)):
-                    out[k] += value * w[j, k]
+                    out[k] += value * shrunk(w[j, k], kink)
 
-    def axpy(self, i: int, factors: Array, w: Array) -> None:
+    def axpy(self, i: int, factors: Array, w: Array, cold: bool) -> None:
         if w.ndim == 1:
             factor = factors[0]
             for j in range(len(self.centre)):
@@ -70,12 +84,6 @@ class DenseRows(NamedTuple):
         for j in range(n_met, len(self.centre)):
             met[j] = j
         return len(self.centre)
-
-    def prefetch(self, soon: int, later: int) -> None:
-        prefetch(self.values[soon], 0)  # The hardware follows a long row by itself.
-
-    def foresee(self, i: int, w: Array) -> None:
-        """The hardware follows consecutive weights by itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,24 +120,38 @@ class DenseMatrix(StoredMatrix):
         return self.values.size * _ENTRY_COST
 
     def matvec(self, w: Array) -> Array:
-        scores = np.empty((self.n_rows, *w.shape[1:]))
-        for rows, panel in self._panels():
-            np.dot(panel, w[:-1], out=scores[rows])
+        scores = np.empty((self.n_rows + kernels.HEIGHT, *w.shape[1:]))
+        if self._is_tiled(w):
+            kernels.matvec(*self._tiles(np.arange(self.n_rows)), _by_score(w), by_row(scores))
+        else:
+            for rows, panel in self._panels():
+                np.dot(panel, w[:-1], out=scores[rows])
+        scores = scores[: self.n_rows]
         scores += self.constant * w[-1]
         return scores
 
     def rmatvec(self, r: Array) -> Array:
-        total = sum(np.dot(panel.T, r[rows]) for rows, panel in self._panels())
-        return np.concatenate([total, [self.constant * r.sum(axis=0)]])
+        if self._is_tiled(r):
+            live, total = _live(r), np.zeros((r[0].size, len(self.centre)))
+            padded = np.zeros((len(live) + kernels.HEIGHT, len(total)))
+            np.take(by_row(r), live, axis=0, out=padded[: len(live)], mode="clip")
+            kernels.rmatvec(*self._tiles(live), padded, total)
+            return self._with_constant(total.T, r)
+        return self._with_constant(sum(np.dot(p.T, r[rows]) for rows, p in self._panels()), r)
 
     def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
-        total, r = np.zeros_like(v), np.empty_like(curvature.diagonal)
-        slopes, offset = v[:-1], self.constant * v[-1]
+        (diagonal, coupling), offset = curvature, self.constant * v[-1]
+        if self._is_tiled(v):
+            live, slopes = _live(diagonal), _by_score(v)
+            total, r = np.zeros_like(slopes), np.zeros((len(live) + kernels.HEIGHT, *v.shape[1:]))
+            D, offsets = (by_row(diagonal), coupling), np.ravel(offset)
+            kernels.sandwich(*self._tiles(live), *D, slopes, offsets, by_row(r), total)
+            return self._with_constant(total.T, r)
+        total, r = np.zeros_like(v[:-1]), np.empty_like(diagonal)
         for rows, panel in self._panels():
-            r[rows] = curvature.times(np.dot(panel, slopes) + offset, rows)
-            total[:-1] += np.dot(panel.T, r[rows])
-        total[-1] = self.constant * r.sum(axis=0)
-        return total
+            r[rows] = curvature.times(np.dot(panel, v[:-1]) + offset, rows)
+            total += np.dot(panel.T, r[rows])
+        return self._with_constant(total, r)
 
     def column_squares(self, weights: Array) -> Array:
         total = sum(np.dot((panel**2).T, weights[rows]) for rows, panel in self._panels())
@@ -138,7 +160,25 @@ class DenseMatrix(StoredMatrix):
     def dense_rows(self, rows: Array) -> Array:
         return self._prepared(self.values[rows])
 
+    def _with_constant(self, total: Any, r: Array) -> Array:
+        """Xᵀr, from that product for the stored columns."""
+        stored = total.reshape(len(self.centre), *r.shape[1:])
+        return np.ascontiguousarray(
+            np.concatenate([stored, [self.constant * (np.ones(len(r)) @ r)]])
+        )
+
+    def _is_tiled(self, scores: Array) -> bool:
+        long = self.values.flags.c_contiguous and len(self.centre) >= _LEAST_TILED_COLUMNS
+        return long and scores[0].size <= _MOST_TILED_SCORES
+
+    def _tiles(self, rows: Array) -> tuple[kernels.Tiles, Array | None]:
+        chosen = np.append(rows, rows[-1:].repeat(kernels.HEIGHT))
+        return kernels.Tiles(self.values, chosen, len(rows)), self.centre if self._centred else None
+
     def _measure(self) -> None:
+        if self._is_tiled(self.squared_norms):
+            kernels.measure(self.values, self.centre if self._centred else None, self.squared_norms)
+            return
         for rows, panel in self._panels():
             np.einsum("ij,ij->i", panel, panel, out=self.squared_norms[rows])
 
@@ -154,6 +194,15 @@ class DenseMatrix(StoredMatrix):
     @lazy
     def _centred(self) -> bool:
         return bool(self.centre.any())
+
+
+def _by_score(w: Array) -> Array:
+    return np.ascontiguousarray(by_row(w)[:-1].T)
+
+
+def _live(factors: Array) -> Array:
+    """The rows that count. Those beyond a hinge's margin do not."""
+    return np.flatnonzero(factors) if factors.ndim == 1 else np.arange(len(factors))
 
 
 def _centre(X: Array) -> Array:

@@ -1,20 +1,23 @@
 """What every storage format offers."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array
+from thalweg.matrix._compile import formula, kernel, summing
 
 # Costs are rough nanoseconds on one core. Only their ratios matter: they choose between methods.
 BLAS_FLOP_COST = 1 / 40
 _LEAST_BLOCK_COST = 200_000  # Below this, waking a thread takes as long as the work.
-_GRAM_PANEL_ENTRIES = 2**19  # Tall enough for BLAS to reach its peak, and still in cache.
+# A panel of this size lets BLAS reach its peak. Each further one costs a sweep of the product.
+_LEAST_PANEL_ENTRIES, _MOST_PANEL_ENTRIES = 2**19, 2**21
 
 
 class Curvature(Protocol):
@@ -67,17 +70,42 @@ class RowCurvature(NamedTuple):
         return self.diagonal if self.coupling is None else self.diagonal - self.coupling**2
 
 
+@summing
+def curve(diagonal: Array, coupling: Array | None, i: int, r: Array) -> None:
+    """`RowCurvature.times` for kernels, on row i's scores and in their place."""
+    shared = 0.0
+    if coupling is not None:
+        for k in range(len(r)):
+            shared += coupling[i, k] * r[k]
+    for k in range(len(r)):
+        r[k] = diagonal[i, k] * r[k] - (0.0 if coupling is None else coupling[i, k] * shared)
+
+
+class Route(NamedTuple):
+    """Three rows that a shuffled epoch will visit, each after the one before."""
+
+    next: int  # Its weights can be loaded now,
+    soon: int  # its entries,
+    later: int  # and just the place where it starts.
+
+
 class Rows(Protocol):
     """A matrix as kernels see it. `w` is a vector, or has a column for each score."""
 
     @property
     def constant(self) -> float: ...
 
-    def dot(self, i: int, w: Array, out: Array) -> None:
-        """Set `out` to row i's scores."""
+    def dot(self, i: int, w: Array, out: Array, route: Route | None, kink: float | None) -> None:
+        """Set `out` to row i's scores, and start loading what comes next, by default in order.
 
-    def axpy(self, i: int, factors: Array, w: Array) -> None:
-        """Add row i, times each score's factor, to `w`."""
+        With a `kink`, each weight but the constant's counts as `shrunk` by it.
+        """
+
+    def axpy(self, i: int, factors: Array, w: Array, cold: bool) -> None:
+        """Add row i, times each score's factor, to `w`.
+
+        `cold` says that no `dot` has just loaded those weights, and that rows come in order.
+        """
 
     def entries(self, i: int) -> range:
         """The places of row i's stored entries, without the constant."""
@@ -90,12 +118,6 @@ class Rows(Protocol):
 
         Return the new length of that list.
         """
-
-    def prefetch(self, soon: int, later: int) -> None:
-        """Start loading a row that a shuffled epoch will visit soon, and finding a later one."""
-
-    def foresee(self, i: int, w: Array) -> None:
-        """Start loading the weights that row i touches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,9 +187,14 @@ class Matrix(ABC):
         A `rough` one may be multiplied out in float32, at twice the speed.
         """
 
-    def edges(self, n_threads: int) -> list[int]:
-        """Where to cut the rows into blocks of equal work, as many as are worth a thread."""
-        count = int(np.clip(self.pass_cost // _LEAST_BLOCK_COST, 1, min(n_threads, self.n_rows)))
+    def edges(self, n_threads: int, n_scores: int = 1) -> list[int]:
+        """Where to cut the rows into blocks of equal work, as many as are worth a thread.
+
+        Each block sums into weights of its own. Beyond two, these must stay well below X in size.
+        """
+        worthwhile = self.pass_cost * score_factor(n_scores) // _LEAST_BLOCK_COST
+        affordable = max(2, self.pass_cost // (2 * self.n_columns * n_scores))
+        count = max(1, int(min(worthwhile, affordable, n_threads, self.n_rows)))
         cuts = {self._row_at(block / count) for block in range(1, count)}
         return sorted({0, *cuts, self.n_rows})
 
@@ -203,15 +230,37 @@ class StoredMatrix(Matrix):
 
     def gram(self, weights: Array, rough: bool = False) -> Array:
         rough = rough and 1e-20 < float(weights @ self.squared_norms) < 1e30  # Within its range.
-        gram = np.zeros((self.n_columns, self.n_columns))
-        chosen = np.flatnonzero(weights > 0)
-        for part in slices(len(chosen), max(256, _GRAM_PANEL_ENTRIES // self.n_columns)):
-            roots = np.sqrt(weights[chosen[part]])
-            panel = np.empty((len(roots), self.n_columns), np.float32 if rough else np.float64)
-            np.multiply(self.dense_rows(chosen[part]), roots[:, None], out=panel[:, :-1])
-            panel[:, -1] = self.constant * roots
-            gram += np.dot(panel.T, panel)
-        return gram
+        chosen, gram = np.flatnonzero(weights > 0), None
+        entries = min(max(self.pass_cost / 4, _LEAST_PANEL_ENTRIES), _MOST_PANEL_ENTRIES)
+        for part in slices(max(len(chosen), 1), max(256, int(entries) // self.n_columns)):
+            rows = chosen[part]
+            panel = np.zeros((len(rows), self.n_columns), np.float32 if rough else np.float64)
+            _fill(self.compiled, rows, weights, panel)
+            product = np.dot(panel.T, panel)
+            gram = np.asarray(product, np.float64) if gram is None else np.add(gram, product, gram)
+        return cast(Array, gram)
+
+
+@kernel
+def _fill(rows: Rows, chosen: Array, weights: Array, panel: Array) -> None:
+    """Copy rows into a blank panel, each times the root of its weight."""
+    for line, i in enumerate(chosen):
+        root = math.sqrt(weights[i])
+        for place in rows.entries(i):
+            j, value = rows.entry(i, place)
+            panel[line, j] = root * value
+        panel[line, -1] = root * rows.constant
+
+
+@formula
+def shrunk(weight: float, kink: float | None) -> float:
+    """Moved toward 0 by this much, but not past it."""
+    return weight if kink is None else weight - min(max(weight, -kink), kink)
+
+
+def score_factor(n_scores: int) -> float:
+    """Further scores reuse the row that the first one loaded, and so cost a fraction of it."""
+    return (3 + n_scores) / 4
 
 
 def slices(length: int, step: int) -> Iterator[slice]:

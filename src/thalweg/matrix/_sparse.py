@@ -16,7 +16,7 @@ from thalweg.matrix._matrix import (
     read_only,
     slices,
 )
-from thalweg.matrix._sparse_kernels import SparseRows
+from thalweg.matrix._sparse_rows import SparseRows
 from thalweg.matrix._threads import Threads
 
 _ROW_COST = 8  # In entries: leaving a loop of unknown length costs a mispredicted branch.

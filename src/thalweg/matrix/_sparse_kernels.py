@@ -1,92 +1,13 @@
-"""Compiled loops over CSR rows.
-
-Indices and row offsets are unsigned, which spares Numba a test for negative indices on every
-entry.
-"""
-
-from typing import NamedTuple
+"""Compiled passes over CSR rows."""
 
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.matrix._compile import compiled_methods, kernel, prefetch
+from thalweg.matrix._compile import kernel
+from thalweg.matrix._matrix import curve
+from thalweg.matrix._sparse_rows import SparseRows
 
 _ONE, _TWO = np.uint64(1), np.uint64(2)
-_LINE = np.uint64(8)  # float64 values in a cache line.
-_CACHED_WEIGHTS = 2**18  # More do not fit in L2, and prefetching them makes a pass twice as fast.
-
-
-@compiled_methods
-class SparseRows(NamedTuple):
-    """See `Rows`. `indptr` may start anywhere in the other arrays."""
-
-    data: Array
-    indices: Array
-    indptr: Array
-    constant: float
-
-    def entries(self, i: int) -> range:
-        return range(self.indptr[i], self.indptr[i + 1])
-
-    def entry(self, i: int, place: int) -> tuple[int, float]:
-        return self.indices[place], self.data[place]
-
-    def tally(self, i: int, hits: Array, met: Array, n_met: int) -> int:
-        for p in self.entries(i):
-            j = self.indices[p]
-            met[n_met] = j  # Kept only if it is new. A branch here could not be predicted.
-            n_met += hits[j] == 0
-            hits[j] += 1
-        return n_met
-
-    def dot(self, i: int, w: Array, out: Array) -> None:
-        if w.ndim == 1:
-            # Two scalar sums: on short rows they beat the gathers that one would compile to.
-            p, end = self.indptr[i], self.indptr[i + 1]
-            even, odd = self.constant * w[-1], 0.0
-            while p + _ONE < end:
-                even += self.data[p] * w[self.indices[p]]
-                odd += self.data[p + _ONE] * w[self.indices[p + _ONE]]
-                p += _TWO
-            if p < end:
-                even += self.data[p] * w[self.indices[p]]
-            out[0] = even + odd
-        else:
-            for k in range(len(out)):
-                out[k] = self.constant * w[-1, k]
-            for p in self.entries(i):
-                value, j = self.data[p], self.indices[p]
-                for k in range(len(out)):
-                    out[k] += value * w[j, k]
-
-    def axpy(self, i: int, factors: Array, w: Array) -> None:
-        if w.ndim == 1:
-            factor = factors[0]
-            for p in self.entries(i):
-                w[self.indices[p]] += factor * self.data[p]
-            w[-1] += factor * self.constant
-        else:
-            for p in self.entries(i):
-                value, j = self.data[p], self.indices[p]
-                for k in range(len(factors)):
-                    w[j, k] += factors[k] * value
-            for k in range(len(factors)):
-                w[-1, k] += factors[k] * self.constant
-
-    def prefetch(self, soon: int, later: int) -> None:
-        prefetch(self.indptr, later)
-        for p in range(self.indptr[soon], self.indptr[soon + 1] + _LINE, _LINE):
-            prefetch(self.data, p)
-            prefetch(self.indices, p)
-
-    def foresee(self, i: int, w: Array) -> None:
-        if w.size > _CACHED_WEIGHTS and i < len(self.indptr) - 1:
-            width = 1 if w.ndim == 1 else w.shape[-1]
-            for p in self.entries(i):
-                first = np.int64(self.indices[p]) * width
-                prefetch(w, first + width - 1)
-                for k in range(0, width - 1, 8):
-                    prefetch(w, first + k)
 
 
 @kernel
@@ -118,16 +39,14 @@ def has_duplicates(rows: SparseRows, last_row: Array) -> bool:
 @kernel
 def matvec(rows: SparseRows, w: Array, scores: Array) -> None:
     for i in range(len(scores)):
-        rows.foresee(i + 1, w)
-        rows.dot(i, w, scores[i])
+        rows.dot(i, w, scores[i], None, None)
 
 
 @kernel
 def rmatvec(rows: SparseRows, r: Array, total: Array) -> None:
     for i in range(len(r)):
         if total.ndim > 1 or r[i, 0] != 0:  # Rows beyond a hinge's margin add nothing.
-            rows.foresee(i + 1, total)
-            rows.axpy(i, r[i], total)
+            rows.axpy(i, r[i], total, True)
 
 
 @kernel
@@ -137,18 +56,9 @@ def sandwich(
     for i in range(len(diagonal)):
         if v.ndim == 1 and diagonal[i, 0] == 0:
             continue
-        rows.foresee(i + 1, v)
-        rows.foresee(i, total)
-        rows.dot(i, v, r)
-        if coupling is None:
-            r[0] *= diagonal[i, 0]
-        else:
-            shared = 0.0
-            for k in range(len(r)):
-                shared += coupling[i, k] * r[k]
-            for k in range(len(r)):
-                r[k] = diagonal[i, k] * r[k] - coupling[i, k] * shared
-        rows.axpy(i, r, total)
+        rows.dot(i, v, r, None, None)
+        curve(diagonal, coupling, i, r)
+        rows.axpy(i, r, total, True)
 
 
 @kernel

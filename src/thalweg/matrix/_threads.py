@@ -7,6 +7,7 @@ import contextlib
 import contextvars
 import functools
 import numbers
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -53,8 +54,18 @@ def _count(n_jobs: int | None) -> int:
     return int(n_jobs) if n_jobs > 0 else max(1, _usable_cores() + 1 + int(n_jobs))
 
 
-@functools.cache
 def _usable_cores() -> int:
+    """A worker of a parallel search gets just its share, which joblib states as OpenMP's limit.
+
+    Workers that are threads are told nothing, and take one core each.
+    """
+    if (limit := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdecimal():
+        return max(1, min(int(limit), _all_cores()))
+    return 1 if joblib.parallel.get_active_backend()[0].nesting_level else _all_cores()
+
+
+@functools.cache
+def _all_cores() -> int:
     return int(joblib.cpu_count())  # Heeds CPU affinity and container quotas.
 
 

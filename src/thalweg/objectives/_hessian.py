@@ -9,7 +9,7 @@ import numpy as np
 from thalweg._types import Array, Operator
 from thalweg.matrix._blocks import Kept, reads_rows
 from thalweg.matrix._cholesky import inverse
-from thalweg.matrix._matrix import BLAS_FLOP_COST, Curvature, by_row
+from thalweg.matrix._matrix import BLAS_FLOP_COST, Curvature, by_row, score_factor
 from thalweg.objectives._objective import MOST_FACTORED, Trait
 from thalweg.objectives._shard import Shard
 
@@ -166,8 +166,8 @@ def _fits(f: "LinearObjective", entries: int) -> bool:
 
 
 def product_cost(f: "LinearObjective") -> float:
-    """Further scores reuse the row that the first one loaded, and so cost a fraction of it."""
-    return 2 * f.profile.pass_cost * (3 + f.n_scores) / 4 + 5 * f.size + _CALL_COST
+    """Of one product with the Hessian."""
+    return 2 * f.profile.pass_cost * score_factor(f.n_scores) + 5 * f.size + _CALL_COST
 
 
 def _n_grams(f: "LinearObjective") -> int:

@@ -133,12 +133,14 @@ class LinearObjective(Objective):
     def traits(self) -> frozenset[Trait]:
         penalty, n_flat = self.penalty, len(self.flat_columns)
         free = not (np.any(penalty.lasso) or penalty.is_bounded)
+        ridge = free and bool(np.all(penalty.ridge == 1))
         holds = {
             Trait.LINEAR: True,
             Trait.SMOOTH: self.loss.smooth,
             Trait.SMALL: self.size <= MOST_FACTORED,
             Trait.PENALISED: n_flat < self.shape[0] - 1 and n_flat * self.n_scores <= _MOST_FLAT,
-            Trait.RIDGE: free and bool(np.all(penalty.ridge == 1)),
+            Trait.RIDGE: ridge,
+            Trait.UNIFORM: ridge or (not isinstance(penalty, Tailored) and penalty.lasso > 0),
             Trait.ROWS: self.whole is not None,
             Trait.PIECEWISE: self.loss.piecewise,
             Trait.QUADRATIC: isinstance(self.loss, Squared),

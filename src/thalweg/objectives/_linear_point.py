@@ -19,7 +19,7 @@ from thalweg.objectives._objective import (
     Trait,
     Trial,
 )
-from thalweg.objectives._shard import Position, Shard, slopes_at
+from thalweg.objectives._shard import Position, Shard, scores_at, slopes_at
 
 if TYPE_CHECKING:
     from thalweg.objectives._linear import LinearObjective
@@ -91,6 +91,14 @@ class LinearPoint(Point):
         f = self.objective
         f.meter.count()
         velocity = f.blocks.map(Shard.scores, f.shards, direction.reshape(f.shape))
+        return self._ray(direction, velocity)
+
+    def outward(self) -> Ray:
+        """The ray along w itself, whose scores are known."""
+        return self._ray(self.w, self.objective.blocks.map(scores_at, self.positions))
+
+    def _ray(self, direction: Array, velocity: Kept[Array]) -> Ray:
+        f = self.objective
         penalty = f.penalty.along(self.w[f.penalised], direction[f.penalised])
 
         def trial(step: float) -> Trial:

@@ -28,6 +28,7 @@ class Trait(enum.Enum):
     SMALL = f"at most {MOST_FACTORED:,} weights"
     PENALISED = "a penalty"
     RIDGE = "the l2 penalty, without penalty weights or bounds"
+    UNIFORM = "the l2 penalty, l1 or elasticnet, without penalty weights or bounds"
     ROWS = "all rows in memory, each as one term of the loss"
     PIECEWISE = "a piecewise linear or quadratic loss"
     QUADRATIC = "a quadratic objective"

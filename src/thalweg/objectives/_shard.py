@@ -11,7 +11,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._loss import Loss
 from thalweg.matrix._blocks import reads_rows
-from thalweg.matrix._matrix import Curvature, Matrix, StoredMatrix, by_row
+from thalweg.matrix._matrix import Curvature, Matrix, StoredMatrix
 
 
 class Position(NamedTuple):
@@ -76,17 +76,17 @@ class Shard:
     ) -> tuple[Position, tuple[float, float]]:
         """The position after a step, and the loss there with its derivative in the step."""
         moved, value = self.evaluate(position.scores + step * velocity)
-        return moved, (value, float(np.sum(self.costs @ (moved.slopes * velocity))))
+        return moved, (value, float((self.costs @ (moved.slopes * velocity)).sum()))
 
     def evaluate(self, scores: Array) -> tuple[Position, float]:
         """The position with these scores, and the loss there."""
         values, slopes = self.loss.evaluate(scores, self.targets)
-        return Position(scores, slopes), float(np.sum(self.costs * values))
+        return Position(scores, slopes), float((self.costs * values).sum())
 
     @reads_rows
     def pull_back(self, dual: Array) -> Array:
         """Xᵀ(costs·dual), which is minus the weights that these dual variables imply."""
-        return self.X.rmatvec((by_row(dual) * self.costs[:, None]).reshape(dual.shape))
+        return self.X.rmatvec(dual * (self.costs if dual.ndim == 1 else self.costs[:, None]))
 
     def gain(self, dual: Array, share: float = 1.0) -> float:
         """-Σ costs·loss*(share·dual): the rows' part of the dual objective."""
@@ -105,6 +105,10 @@ class Shard:
     def sandwich(self, curvature: Curvature, v: Array) -> Array:
         """XᵀDXv."""
         return curvature.sandwich(self.X, v)
+
+
+def scores_at(position: Position) -> Array:
+    return position.scores
 
 
 def slopes_at(position: Position) -> Array:

@@ -27,6 +27,10 @@ class Penalty:
         return self.lasso, self.ridge, self.lower, self.upper
 
     @property
+    def is_kinked(self) -> bool:
+        return bool(np.count_nonzero(self.lasso))
+
+    @property
     def is_bounded(self) -> bool:
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 
@@ -37,7 +41,7 @@ class Penalty:
 
     def value(self, w: Array) -> float:
         """R(w), for w within the bounds."""
-        kinked = _dot(self.lasso, np.abs(w)) if np.any(self.lasso) else 0.0
+        kinked = _dot(self.lasso, np.abs(w)) if self.is_kinked else 0.0
         return float(kinked + self._bend(w, w) / 2)
 
     def gradient(self, w: Array) -> Array:
@@ -46,7 +50,7 @@ class Penalty:
 
     def along(self, w: Array, direction: Array) -> Callable[[float], tuple[float, float]]:
         """The value and slope at w + step·direction. Without kinks, a step costs nothing more."""
-        if np.any(self.lasso):
+        if self.is_kinked:
             moving = np.flatnonzero(direction)
             part = Tailored(*(np.broadcast_to(each, len(w))[moving] for each in self.parts))
             start, velocity = w[moving], direction[moving]
@@ -131,4 +135,5 @@ def _dot(factors: Any, x: Array) -> float:
 
 def shrink(x: Array, amount: Any) -> Array:
     """x, moved toward 0 by this much, but not past it."""
-    return np.asarray(x - np.clip(x, -amount, amount))
+    clipped = np.asarray(np.clip(x, -amount, amount))
+    return np.asarray(np.subtract(x, clipped, out=clipped))

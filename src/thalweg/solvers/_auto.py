@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from thalweg.objectives._hessian import can_sample, factoring_passes, product_cost
@@ -11,7 +11,7 @@ from thalweg.objectives._objective import Trait
 from thalweg.objectives._smoothing import natural_width
 from thalweg.solvers._adaptive_newton import CG_PASSES, AdaptiveNewton
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
-from thalweg.solvers._dual_ascent import DCA
+from thalweg.solvers._dual_ascent import DCA, sparse_firmness
 from thalweg.solvers._lbfgs import LBFGS
 from thalweg.solvers._qr import QR
 from thalweg.solvers._solver import Iterate, Solver
@@ -19,10 +19,12 @@ from thalweg.solvers._solver import Iterate, Solver
 # The passes that dual ascent may spend on one more digit. Each is about what the method that
 # would take over needs for a digit.
 _AGAINST_NEWTON_CG = 20
+_AGAINST_PROX_NEWTON = 6
 _AGAINST_CHEAP_LAGRANGIAN = 40
 _AGAINST_COSTLY_LAGRANGIAN = 200
 _WHEN_WIDE = 100  # With more features than rows, a large C slows only the primal methods.
 _HOPELESS_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not worth a try.
+_HOPELESS_UNDER_L1 = 30.0  # The same, for the stiffness that is left beside the centre.
 _SMALL_QR, _LARGE_QR, _QR_PASSES = 2e6, 1e9, 300  # The first two in the units of `Matrix`.
 _ALL_BUT_KINKED = 20  # Huber's loss, once a typical residual is some 40 times its delta.
 _FAINT = 1e-12  # Below this share of f_null, the slopes are too near rounding to certify a fit.
@@ -48,7 +50,7 @@ class Auto(Solver):
             return
         if start.method in (None, DCA.name) and (patience := _patience_with_dual_ascent(f)):
             record, record_at = math.inf, f.passes
-            for start in DCA().signed(start):  # noqa: B020
+            for start in DCA(accelerate=True).signed(start):  # noqa: B020
                 yield start
                 if start.guess is not None and start.guess < record / 10:
                     record, record_at = start.guess, f.passes
@@ -59,12 +61,18 @@ class Auto(Solver):
         if Trait.SMOOTH in f.traits and natural_width(f) < _ALL_BUT_KINKED:
             can_harden = {Trait.PIECEWISE, Trait.PENALISED} <= f.traits
             for start in AdaptiveNewton().iterate(start):  # noqa: B020
-                yield start
+                yield _with_gap(f, start) if Trait.RIDGE in f.traits else start
                 if can_harden and start.point.value < _FAINT * f.null.value:
                     break
             else:
                 return
         yield from AugmentedLagrangian().signed(start)
+
+
+def _with_gap(f: LinearObjective, iterate: Iterate) -> Iterate:
+    """On short rows a proof costs a good part of a Newton step, and the gradient foretells it."""
+    gradient = iterate.point.gradient[f.penalised]
+    return replace(iterate, guess=float(gradient @ gradient) / 2, located=True)
 
 
 def _can_afford_qr(f: LinearObjective) -> bool:
@@ -77,6 +85,10 @@ def _patience_with_dual_ascent(f: LinearObjective) -> int:
     if DCA.lacks(f):
         return 0
     newton_is_cheap = factoring_passes(f) <= CG_PASSES or can_sample(f)
+    if Trait.RIDGE not in f.traits:
+        softened = f.profile.stiffness * f.loss.sharpness / (f.penalty.ridge + sparse_firmness(f))
+        worthwhile = Trait.SMOOTH in f.traits and softened < _HOPELESS_UNDER_L1
+        return _AGAINST_PROX_NEWTON if worthwhile and not newton_is_cheap else 0
     if Trait.SMOOTH in f.traits:
         wide = f.shape[0] > f.profile.n_rows
         return 0 if newton_is_cheap else _WHEN_WIDE if wide else _AGAINST_NEWTON_CG

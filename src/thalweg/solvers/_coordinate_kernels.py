@@ -98,9 +98,9 @@ def sweep_gram(state: Coordinates, gram: Array, bent: Array, order: Array) -> fl
 
 @kernel
 def sweep_columns(
-    state: Coordinates, reach: Reach, bent: Bent, shared: Array | None, order: Array
+    state: Coordinates, reach: Reach, echo: float, bent: Bent, shared: Array | None, order: Array
 ) -> float:
-    """The same from the columns."""
+    """The same from the columns. Each move is added `echo` times over."""
     gain = 0.0
     for at in order:
         if state.diagonal[at] < 0:  # A weight's curvature is found at its first visit.
@@ -110,7 +110,7 @@ def sweep_columns(
         move, gained = state.step(at, slope)
         if move != 0:
             gain += gained
-            reach.scatter(at, move, bent, shared)
+            reach.scatter(at, echo * move, bent, shared)
     return gain
 
 

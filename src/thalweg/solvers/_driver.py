@@ -41,6 +41,8 @@ class Control:
     interrupted: Callable[[], bool] = lambda: False
     """Whether to give up at once. Only the main thread hears Ctrl-C itself."""
     validation: Validation | None = None
+    watched: bool = False
+    """Measure the gap at each iteration where that is cheap."""
     started: float = field(default_factory=time.perf_counter)
 
 
@@ -122,6 +124,8 @@ class _Run:
         """Whether the latest iterate is worth measuring."""
         guess = self.latest.guess
         if guess is None or self.control.every_iteration:
+            return True
+        if self.control.watched and self.latest.located:
             return True
         if self.control.validation and not self.gauge.certified:  # An estimate soon goes stale.
             return True

@@ -1,40 +1,18 @@
-"""Dual coordinate ascent: maximise -Σ c·loss*(u) - ½‖Xᵀ(cu)‖² over one row's u at a time.
-
-A step costs one row's non-zeros, because w = -Xᵀ(cu) is kept up to date.
-
-An intercept b adds the constraint Σ cu = 0, which no single step could keep. So each sweep sees
-b as an ordinary weight, penalised around an anchor, and the anchor then moves to b. That is the
-method of multipliers, and at its fixed point the penalty is gone.
-
-Two threads can share a sweep, in rounds. Each takes half of a round's rows and adds every step
-twice to its own copy of w, as if the other were making the same moves. The mean of the copies is
-then the true w. The echo keeps both from making the same correction (Ma et al., 2015), and the
-steps themselves need no damping: what a round can lose, ½‖Δw‖² for each step, is no more than
-that step gains. So a shared sweep does about as much as a serial one, and repeats to the bit.
-The halves must be drawn afresh each time. With fixed ones, moves that cancel between them stall.
-"""
+"""Dual coordinate ascent: which rows to visit, and how often."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from thalweg._lazy import lazy
 from thalweg._types import Array
-from thalweg.matrix._matrix import by_row, slices
-from thalweg.objectives._linear_point import LinearPoint
-from thalweg.objectives._objective import Dual, Trait
-from thalweg.objectives._shard import Shard
-from thalweg.solvers import _dual_kernels as kernels
-from thalweg.solvers._shuffle import CALL_COST, shuffle
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._objective import Trait
+from thalweg.solvers._dual_kernels import Aim, lag
+from thalweg.solvers._dual_sweeps import Ascent, Swept
 from thalweg.solvers._solver import Iterate, Solver
-
-# The intercept's column, as a share of the rows' typical squared norm. A larger one shortens
-# every step, and a smaller one lets the intercept lag.
-_INTERCEPT_SHARE = 0.03
 
 _FIRM = 0.3  # A row is set aside if it presses on a bound with this share of the strongest pull.
 _WORTH_SHRINKING = 0.75  # Of the rows. With more than this still active, sweep them all again.
@@ -42,17 +20,22 @@ _BUDGET_GROWTH = 1.25  # A long run has found its active rows, and can stay with
 _LARGEST_BUDGET = 8.0  # Passes.
 _POLISHED = 0.01  # Once their gap has shrunk by this factor, the rows set aside matter more.
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 8  # In a shared sweep. Fewer cost passes, and more save none.
-_ROUND_COST = 8e5  # A shorter round spends too much of its time waking the second thread,
-_ROUND_COST_PER_WEIGHT = 16  # or averaging the copies.
+_SLOW = 0.6  # Once a pass leaves this share of the gap, the restless rows get visits of their own.
+_RESTLESS = 3.0  # Times the mean square of a sweep's moves.
+_FOCUS = 0.3  # The visits that those rows get, as a share of the sweep's.
 
-Swept = tuple[Array, float, float]
-"""The rows still active, a rough gap, and the strongest pull."""
+_FIRMING = 0.5  # Of the rows' stiffness beyond 1.
+_LEAST_FIRMNESS, _MOST_FIRMNESS = 0.75, 63.0  # Less gains nothing, and more can diverge.
+# Under the l1 penalty: times the rows' stiffness, and times the lasso over a telling weight.
+_SPARSE_FIRMING, _SPARSE_LIMIT = 3.0, 0.55
+_LEAST_STIFFNESS = 1e-250  # Its reciprocal must stay finite when multiplied by a cost.
 
 
-class _Shrinking(NamedTuple):
+class _Course(NamedTuple):
     strongest: float = 1.0  # The strongest pull of the last sweep. A unit of margin at first.
     budget: float = 1.0  # Passes to spend on the active rows.
+    slow_gap: float | None = None  # A next gap above this shows slowness. It is 0 from then on.
+    centre: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -60,25 +43,30 @@ class DCA(Solver):
     """Shuffled epochs with shrinking (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008).
 
     An iteration sweeps all rows. If many of them rest firmly on a bound, it goes on to sweep
-    the others alone.
+    the others alone. A slow run is held back by a few nearly parallel rows, which keep handing
+    weight to each other, so there each sweep ends with more visits to the rows that moved most.
+
+    With `accelerate`, each iteration on stiff rows works on an easier problem, whose weights are
+    drawn toward a centre that runs ahead of them (Lin, Mairal and Harchaoui, 2015). The dual
+    objective then no longer rises at every iteration. The l1 penalty always needs such a centre,
+    which there trails the weights (Shalev-Shwartz and Zhang, 2016; Rockafellar, 1976).
     """
 
     name = "dca"
-    needs = frozenset({Trait.RIDGE, Trait.ROWS})
+    needs = frozenset({Trait.UNIFORM, Trait.ROWS})
+
+    accelerate: bool = False
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
-        ascent = _Ascent(start, shared=True)
-        strongest, budget = start.state if isinstance(start.state, _Shrinking) else _Shrinking()
-        while True:
-            order = ascent.rows.copy()
-            shuffle(order, ascent.state.seed)
-            active, gap, strongest = ascent.sweep(order, min(strongest, _FIRM))
-            guess = ascent.extrapolate(gap)
-            if 0 < len(active) < _WORTH_SHRINKING * len(order):
-                left, strongest = ascent.polish(active, strongest, budget, _POLISHED * gap)
-                guess = max(left, _POLISHED * gap)
-                budget = min(budget * _BUDGET_GROWTH, _LARGEST_BUDGET)
-            yield ascent.iterate(guess, _Shrinking(strongest, budget))
+        f = cast(LinearObjective, start.point.objective)
+        course = start.state if isinstance(start.state, _Course) else _Course()
+        sparse = Trait.RIDGE not in f.traits
+        firmness = sparse_firmness(f) if sparse else _firmness(f) if self.accelerate else 0.0
+        ascent = Ascent(start, shared=True, firmness=firmness, centre=course.centre)
+        iterates = _shrinking(ascent, course)
+        if not firmness:
+            return iterates
+        return (_trailed if sparse else _accelerated)(iterates, ascent, firmness)
 
 
 @dataclass(frozen=True)
@@ -89,121 +77,91 @@ class SDCA(Solver):
     """
 
     name = "sdca"
-    needs = DCA.needs
+    needs = frozenset({Trait.RIDGE, Trait.ROWS})
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
-        ascent = _Ascent(start, shared=False)  # Two threads might draw the same row.
+        ascent = Ascent(start, shared=False)  # Two threads might draw the same row.
         while True:
             random = np.random.default_rng(ascent.state.seed)
             ascent.state.seed[0] = random.integers(2**63)
-            _, gap, _ = ascent.sweep(random.choice(ascent.rows, len(ascent.rows)), math.inf)
-            yield ascent.iterate(ascent.extrapolate(gap))
+            gap = ascent.sweep(random.choice(ascent.rows, len(ascent.rows)), math.inf).gap
+            yield ascent.snapshot(ascent.extrapolate(gap))
 
 
-class _Ascent:
-    """The arrays that the sweeps work on."""
-
-    def __init__(self, start: Iterate, shared: bool) -> None:
-        assert isinstance(start.point, LinearPoint)
-        self.objective = f = start.point.objective
-        assert f.whole is not None
-        X, costs = f.whole.stored, f.whole.costs
-        self.rows, self.previous_gap = f.live_rows, math.inf
-        row_cost = X.pass_cost * f.n_scores / X.n_rows
-        self.rows_per_call = math.ceil(CALL_COST / row_cost)
-        self.least_round = max(_ROUND_COST, _ROUND_COST_PER_WEIGHT * f.size) / row_cost
-        shared = shared and len(f.blocks.ranges) > 1
-        self.least_shared = _FEWEST_ROUNDS * self.least_round if shared else math.inf
-
-        # The intercept's column holds `lever`, and so its weight is b / lever.
-        typical = float(costs @ X.squared_norms / costs.sum())
-        self.lever = X.constant * math.sqrt(_INTERCEPT_SHARE * typical or 1.0)
-        stiffness = costs * (X.squared_norms + self.lever**2)
-        rows = replace(X, constant=self.lever).compiled
-        self.data = kernels.Data(rows, f.loss.compiled, f.whole.targets, costs, stiffness)
-
-        dual, w = _starting_pair(start.point, start.dual)
-        intercept = by_row(w)[-1]
-        intercept[:] = start.point.w[-f.n_scores :] / self.lever if self.lever else 0.0
-        anchor = intercept + self.lever * (costs @ dual)
-        seed = np.array([start.seed], np.uint64)
-        self.state = kernels.State(by_row(dual), w, intercept, anchor, _scratch(f.n_scores), seed)
-
-    def sweep(self, order: Array, firm: float) -> Swept:
-        """Visit these rows, and set aside those that press on a bound harder than `firm`."""
-        visit = self._shared if len(order) >= self.least_shared else self._alone
-        active, gaps, pulls = zip(*visit(order, firm), strict=True)
-        kernels.move_anchor(self.state)
-        self.objective.meter.count(len(order) / self.objective.profile.n_rows)
-        return np.concatenate(active), sum(gaps), max(pulls)
-
-    def polish(
-        self, active: Array, strongest: float, passes: float, enough: float
-    ) -> tuple[float, float]:
-        """Sweep the active rows, shrinking them further. Return their last gap and pull."""
-        budget = int(passes * len(self.rows))
-        while len(active) >= min(self.least_shared, self.rows_per_call):
-            shuffle(active, self.state.seed)
-            budget -= len(active)
-            active, gap, strongest = self.sweep(active, _FIRM * strongest)
-            if budget <= 0 or gap <= enough or not len(active):
-                return gap, strongest
-        # Short sweeps would be slowed by the interpreter, so a kernel runs the same loop.
-        visits, gap, strongest = kernels.polish(
-            self.data, self.state, active, strongest, _FIRM, min(budget, self.rows_per_call), enough
-        )
-        self.objective.meter.count(visits / self.objective.profile.n_rows)
-        return gap, strongest
-
-    def extrapolate(self, gap: float) -> float:
-        """A guess of the gap after a full sweep, from the one that was met during it."""
-        previous, self.previous_gap = self.previous_gap, gap
-        return gap * min(1.0, gap / previous) if 0 < previous < math.inf else gap
-
-    def iterate(self, guess: float, state: object = None) -> Iterate:
-        """A snapshot that later sweeps leave alone."""
-        f, w = self.objective, self.state.w.copy()
-        w[-1] = self.lever * self.state.anchor.reshape(f.shape[1:])
-        dual = f.blocks.scatter(self.state.dual.reshape(-1, *f.shape[1:]).copy())
-        return Iterate(f.at(w.ravel()), dual, guess, state, seed=int(self.state.seed[0]))
-
-    def _alone(self, order: Array, firm: float) -> Iterator[Swept]:
-        for part in slices(len(order), self.rows_per_call):
-            yield _visit(self.data, firm, self.state, order[part])
-
-    def _shared(self, order: Array, firm: float) -> Iterator[Swept]:
-        f, ours, theirs = self.objective, self.state, self._twin
-        theirs.w[:] = ours.w
-        visit = partial(_visit, self.data._replace(echo=2.0), firm)
-        n_rounds = min(int(len(order) / self.least_round), _MOST_ROUNDS)
-        for rows in np.array_split(order, max(n_rounds, len(order) // self.rows_per_call)):
-            yield from f.blocks.together(visit, (ours, theirs), np.array_split(rows, 2))
-            kernels.average(ours.w.ravel(), theirs.w.ravel())
-
-    @lazy
-    def _twin(self) -> kernels.State:
-        """The second thread's state. It shares the dual variables, but never a row."""
-        scratch = _scratch(self.objective.n_scores)
-        return self.state._replace(w=np.empty_like(self.state.w), scratch=scratch)
+def _shrinking(ascent: Ascent, course: _Course) -> Iterator[Iterate]:
+    f, (strongest, budget, slow_gap, _) = ascent.objective, course
+    while True:
+        began = f.passes
+        active, _, gap, strongest = swept = ascent.sweep(ascent.rows.copy(), min(strongest, _FIRM))
+        guess, slow = ascent.extrapolate(gap), slow_gap is not None and gap >= slow_gap
+        if slow:
+            _focus(ascent, swept)
+        if 0 < len(active) < _WORTH_SHRINKING * len(ascent.rows):
+            aim = Aim(int(budget * len(ascent.rows)), _POLISHED * gap, _FIRM, anchored=False)
+            left, strongest = _polish(ascent, active, strongest, aim, slow)
+            guess, budget = max(left, aim.gap), min(budget * _BUDGET_GROWTH, _LARGEST_BUDGET)
+        # The first sweep meets the gap of a model that is still empty, which tells nothing.
+        fresh = math.inf if slow_gap is None else gap * _SLOW ** max(f.passes - began, 1)
+        slow_gap = 0.0 if slow else fresh
+        yield ascent.snapshot(guess, _Course(strongest, budget, slow_gap))
 
 
-def _visit(data: kernels.Data, firm: float, state: kernels.State, order: Array) -> Swept:
-    kept, gap, strongest = kernels.sweep(data, state, order, firm)
-    return order[:kept], gap, strongest
+def _polish(
+    ascent: Ascent, active: Array, strongest: float, aim: Aim, slow: bool
+) -> tuple[float, float]:
+    """Sweep the active rows, shrinking them further. Return their last gap and pull."""
+    while not ascent.is_short(active):
+        aim = aim._replace(visits=aim.visits - len(active))
+        active, _, gap, strongest = swept = ascent.sweep(active, aim.firm * strongest, aim.anchored)
+        if slow:
+            _focus(ascent, swept)
+        if aim.visits <= 0 or gap <= aim.gap or not len(active):
+            return gap, strongest
+    return ascent.repeat(active, strongest, aim)
 
 
-def _scratch(n_scores: int) -> Array:
-    """Two rows of scores, padded so that no other thread writes to their cache lines."""
-    return np.empty((18, n_scores))[8:10]
+def _focus(ascent: Ascent, swept: Swept) -> None:
+    restless = swept.active[len(swept.moves) * swept.moves > _RESTLESS * swept.moves.sum()]
+    aim = Aim(int(_FOCUS * len(swept.active)), _POLISHED**2 * swept.gap, _FIRM, anchored=True)
+    _polish(ascent, restless, math.inf, aim, slow=True)
 
 
-def _starting_pair(point: LinearPoint, dual: Dual | None) -> tuple[Array, Array]:
-    """Dual variables and their weights: those given or implied, unless zero is better."""
-    f = point.objective
-    if dual is None and point.w[f.penalised].any():
-        dual = point.slopes
-    if dual is not None:
-        w = -f.pull_back(dual)
-        if f.blocks.sum(Shard.gain, f.shards, dual) > f.penalty.value(w[f.penalised]):
-            return f.blocks.gather(dual), w.reshape(f.shape)
-    return np.zeros((f.profile.n_rows, *f.shape[1:])), np.zeros(f.shape)
+def _firmness(f: LinearObjective) -> float:
+    """Rows no more numerous than the features are nearly independent, and so easy however stiff."""
+    stiffness, tallness = f.profile.stiffness * f.loss.sharpness, f.profile.n_live / f.shape[0]
+    firmness = min(_FIRMING * (stiffness - 1), tallness, _MOST_FIRMNESS)
+    return firmness if firmness >= _LEAST_FIRMNESS else 0.0
+
+
+def sparse_firmness(f: LinearObjective) -> float:
+    """Enough to make the rows soft, unless the weights would then take too long to grow.
+
+    A telling weight moves the score of a typical row as far as the empty model's loss suggests.
+    """
+    stiffness = f.profile.stiffness * f.loss.sharpness
+    if not (stiffness > _LEAST_STIFFNESS and f.null.value > 0):  # No weight will leave 0.
+        return 1.0
+    telling = math.sqrt(f.null.value / f.profile.n_live) / math.sqrt(stiffness)
+    firmness = min(_SPARSE_FIRMING * stiffness, _SPARSE_LIMIT * f.penalty.lasso / telling)
+    return float(max(firmness - f.penalty.ridge, 0.0))
+
+
+def _accelerated(iterates: Iterator[Iterate], ascent: Ascent, firmness: float) -> Iterator[Iterate]:
+    """Move the centre after each iteration, with Nesterov's momentum unless that has led uphill."""
+    root, previous = math.sqrt(1 + firmness), ascent.centre
+    for iterate in iterates:
+        w = iterate.point.w[: len(previous)]
+        lead, step, previous = ascent.centre - w, w - previous, w
+        uphill = lead @ step > 0  # O'Donoghue and Candès (2015).
+        ascent.move_centre(w if uphill else w + (root - 1) / (root + 1) * step)
+        guess = cast(float, iterate.guess) + firmness**2 * float(lead @ lead) / 2
+        yield replace(iterate, guess=guess, state=iterate.state._replace(centre=ascent.centre))
+
+
+def _trailed(iterates: Iterator[Iterate], ascent: Ascent, firmness: float) -> Iterator[Iterate]:
+    """The sweeps move this centre. Its pull is what the certificate must scale the dual down by."""
+    ridge = ascent.objective.penalty.ridge
+    for iterate in iterates:
+        largest, square, size = lag(iterate.point.w, ascent.centre)
+        gap = min(largest * size, firmness * square / (2 * ridge) if ridge else math.inf)
+        yield replace(iterate, guess=cast(float, iterate.guess) + firmness * gap)

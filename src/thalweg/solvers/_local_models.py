@@ -4,9 +4,11 @@ Sweeps of coordinate descent find which weights rest on a kink or a bound, but c
 correlated columns. A Newton step in the weights that do not rest has the opposite virtues.
 """
 
+import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from thalweg.objectives._box import Box
 from thalweg.objectives._linear_point import LinearPoint
 from thalweg.penalties._penalty import shrink
 from thalweg.solvers import _coordinate_kernels as kernels
+from thalweg.solvers import _sharing
 from thalweg.solvers._conjugate_gradient import conjugate_gradient
 from thalweg.solvers._shuffle import shuffle
 
@@ -157,7 +160,8 @@ class ColumnModel(LocalModel):
         f = point.objective
         columns, scores = np.divmod(chosen, f.n_scores)
         lines, lengths, coupled = f.columns.fetch(columns), f.columns.lengths, f.n_scores > 1
-        self._share = float(lengths[columns].sum() / lengths.sum()) / f.n_scores  # Of a pass.
+        self._lengths = lengths[columns]
+        self._share = float(self._lengths.sum() / lengths.sum()) / f.n_scores  # Of a pass.
         parts = [f.blocks.map(_part, point.curvature, k) for k in range(1 + coupled)]
         D = [np.ascontiguousarray(by_row(f.blocks.gather(part)).T) for part in parts]
         self._reach = kernels.Reach(lines, columns, scores, D[0], D[-1], np.zeros(len(chosen)))
@@ -188,8 +192,20 @@ class ColumnModel(LocalModel):
         return out
 
     def sweep(self) -> float:
-        self.point.objective.meter.count(self._share)
-        return kernels.sweep_columns(self._coordinates(), self._reach, *self._state, self._order())
+        f, order, (bent, shared) = self.point.objective, self._order(), self._state
+        f.meter.count(self._share)
+        costs = self._lengths[order]
+        sweep = partial(kernels.sweep_columns, self._coordinates(), self._reach)
+        n_rounds = _sharing.rounds(f.blocks, float(costs.sum()), bent.own.size)
+        if not n_rounds:
+            return sweep(1.0, bent, shared, order)
+
+        def visit(state: tuple[kernels.Bent, Array | None], part: Array) -> float:
+            return sweep(_sharing.ECHO, *state, part)
+
+        states = self._state, copy.deepcopy(self._state)
+        copies = [[*own, *([] if more is None else [more])] for own, more in states]
+        return sum(_sharing.share(f.blocks, visit, states, copies, order, n_rounds, costs))
 
     def _jump(self, x: Array) -> None:
         super()._jump(x)

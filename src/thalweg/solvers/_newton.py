@@ -10,14 +10,19 @@ import numpy as np
 
 from thalweg._types import Array, Operator
 from thalweg.matrix._cholesky import inverse
+from thalweg.objectives._linear import LinearObjective
+from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Point, Trait
 from thalweg.solvers._conjugate_gradient import Approximation, conjugate_gradient
-from thalweg.solvers._descent import Descent
+from thalweg.solvers._descent import CAREFUL, Descent
 from thalweg.solvers._line_search import NOISE
 from thalweg.solvers._solver import Iterate
 
 _MOST_PRODUCTS = 500  # For one direction.
 _MOST_DECADES = 16
+_FAR = 0.995  # A step that leaves less than this share of f began far from the optimum.
+_FIRST_STRETCH = 0.1
+_LONG_ROW = 50  # With a cheaper row, the trials of a stretch cost as much as it saves.
 _LOOSEST_FORCING = 0.25
 _SOLVED = 1e-6  # A residual this small a share of the decrease ends any solve.
 
@@ -30,7 +35,7 @@ class _NewtonMethod(Descent):
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
         point, search = start.point, self._search_for(start.point.objective)
         while moved := search(point, self._direction(point)):
-            point = moved
+            point = _stretched(moved) if moved.value < _FAR * point.value else moved
             yield Iterate(point)
 
 
@@ -56,6 +61,23 @@ class NewtonCG(_NewtonMethod):
 
     def _direction(self, point: Point) -> Array:
         return newton_step(point, point.hvp, point.preconditioner()).x
+
+
+def _stretched(point: Point) -> Point:
+    """The weights, scaled up for as long as that gains.
+
+    Curvature falls as rows come to be fitted, so early steps stop short. Making up for it reads no
+    data, and saves about one step in six.
+    """
+    if not (isinstance(point, LinearPoint) and _repays_stretching(point.objective)):
+        return point
+    origin = (ray := point.outward())(0.0)
+    return CAREFUL._search(origin, ray, _FIRST_STRETCH).point() if origin.slope < 0 else point
+
+
+def _repays_stretching(f: LinearObjective) -> bool:
+    long_rows = f.profile.pass_cost > _LONG_ROW * f.profile.n_rows
+    return long_rows and Trait.RIDGE in f.traits and Trait.PIECEWISE not in f.traits
 
 
 def newton_step(

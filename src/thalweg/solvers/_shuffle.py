@@ -3,9 +3,10 @@
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.matrix._compile import helper, kernel
+from thalweg.matrix._compile import formula, helper, kernel
+from thalweg.matrix._matrix import Route
 
-AHEAD = 4  # Rows to prefetch. Far enough to hide memory's latency, near enough to stay in cache.
+_AHEAD = 4  # Rows to prefetch. Far enough to hide memory's latency, near enough to stay in cache.
 CALL_COST = 2e8  # An epoch returns to Python this often, so that Ctrl-C is heard.
 
 
@@ -18,6 +19,14 @@ def shuffle(order: Array, seed: Array) -> None:
         other = int(np.int64(bits >> np.uint64(12)) * 2.0**-52 * (position + 1))
         order[position], order[other] = order[other], order[position]
     seed[0] = state
+
+
+@formula
+def route(order: Array, position: int) -> Route:
+    """What comes after this position in the order."""
+    last = len(order) - 1
+    soon, later = min(position + _AHEAD, last), min(position + 2 * _AHEAD, last)
+    return Route(order[min(position + 1, last)], order[soon], order[later])
 
 
 @helper

@@ -16,7 +16,7 @@ class Iterate:
     dual: Dual | None = None
     """Dual variables, if the method has better ones than the slopes at the point."""
     guess: float | None = None
-    """A rough f - f*, from a method for which a proof would cost as much as an iteration."""
+    """A rough f - f*, which spares the proofs that could not end the run."""
     state: Any = None
     """Whatever else the method remembers. A solver ignores another's."""
     seed: int = 0
@@ -25,6 +25,8 @@ class Iterate:
     """Who made this iterate, when a solver delegates."""
     slackness: float | None = None
     """A sound estimate of f - f*, where there is no penalty to prove a bound by."""
+    located: bool = False
+    """Whether a proof would read no data, and so is worth making for anyone who watches."""
 
 
 class Solver(ABC):

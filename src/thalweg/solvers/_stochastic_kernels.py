@@ -13,7 +13,7 @@ from thalweg._types import Array
 from thalweg.losses._loss import CompiledLoss
 from thalweg.matrix._compile import compiled_methods, kernel, prefetch
 from thalweg.matrix._matrix import Rows
-from thalweg.solvers._shuffle import AHEAD
+from thalweg.solvers._shuffle import route
 from thalweg.solvers._terms import Rule
 
 _ONE, _TWO = np.uint64(1), np.uint64(2)
@@ -70,15 +70,12 @@ class Walker(NamedTuple):
 
     def visit(self, total: Array | None, terms: Array, order: Array, position: int) -> None:
         """Set `factors` so that the row times them is what is new in this term's gradient."""
-        last, i, term = len(order) - 1, order[position], terms[position]
-        soon = min(position + AHEAD, last)
-        self.rows.foresee(order[min(position + 1, last)], self.w)
-        prefetch(self.targets, order[soon])
-        prefetch(self.costs, order[soon])
-        prefetch(self.table, terms[soon] * len(self.factors))
+        i, term, ahead = order[position], terms[position], route(order, position)
+        prefetch(self.targets, ahead.soon)
+        prefetch(self.costs, ahead.soon)
+        prefetch(self.table, route(terms, position).soon * len(self.factors))
 
-        self.rows.dot(i, self.w, self.factors)
-        self.rows.prefetch(order[soon], order[min(position + 2 * AHEAD, last)])
+        self.rows.dot(i, self.w, self.factors, ahead, None)
         self.loss.differentiate(self.factors, self.targets[i])
         for k in range(len(self.factors)):
             slope = self.factors[k]
@@ -145,7 +142,7 @@ def batch_steps(
         stop, n_met = min(start + batch.size, len(order)), 0
         for position in range(start, stop):
             walker.visit(total, terms, order, position)
-            walker.rows.axpy(order[position], walker.factors, batch.news)
+            walker.rows.axpy(order[position], walker.factors, batch.news, False)
             n_met = walker.rows.tally(order[position], batch.hits, batch.met, n_met)
         batch.met[n_met], batch.hits[intercept] = intercept, stop - start
         for place in range(n_met + 1):
