@@ -6,7 +6,17 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import epochs, evaluations, ordered, overheads, report, rows, solvers
+from benchmarks import (
+    choices,
+    epochs,
+    evaluations,
+    limits,
+    ordered,
+    overheads,
+    report,
+    rows,
+    solvers,
+)
 from benchmarks.race import race
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -16,7 +26,8 @@ PICTURED = ["auto", "newton-cg", "lbfgs", "gd", "dca", "saga", "sgd", "adam"]
 def _races(folder, chosen, peers=True):
     races = {}
     for row in chosen:
-        races[row] = race(row, *rows.load(folder, row.dataset), peers)
+        X, y = rows.load(folder, row.dataset)
+        races[row] = race(row.solved(X, y), X, y, peers)
         print(*report.speed_table({row: races[row]}).splitlines()[2:4], sep="\n", file=sys.stderr)
     return races
 
@@ -27,6 +38,24 @@ def _speed(folder):
     return "performance.md", {"speed": report.speed_table(races), "machine": report.machine()}
 
 
+def _held_out(folder):
+    return "performance.md", {"held out": report.speed_table(_races(folder, rows.HELD_OUT))}
+
+
+def _choices(folder):
+    measured = {}
+    for row in rows.ROWS + rows.HELD_OUT:
+        X, y = rows.load(folder, row.dataset)
+        measured[row] = choices.arrivals(row.solved(X, y), X, y), choices.threads(row, X, y)
+    return "performance.md", {"choices": report.choices_table(measured)}
+
+
+def _limits(folder):
+    bandwidth = report.bandwidth_table(*limits.bandwidth(folder))
+    scaling = report.scaling_table(limits.scaling(folder))
+    return "performance.md", {"bandwidth": bandwidth, "scaling": scaling}
+
+
 def _memory(folder):
     peaks = {row: overheads.memory(row, *rows.load(folder, row.dataset)) for row in rows.ROWS}
     return "performance.md", {"memory": report.memory_table(peaks)}
@@ -34,7 +63,7 @@ def _memory(folder):
 
 def _overheads(folder):
     table = report.overheads_table(overheads.reading(folder), overheads.start_up(folder))
-    return "performance.md", {"overheads": table}
+    return "performance.md", {"overheads": table, "small": report.small_table(overheads.small())}
 
 
 def _epochs(folder):
@@ -59,7 +88,10 @@ def _solvers(folder):
 
 PARTS = {
     part.__name__.lstrip("_"): part
-    for part in (_speed, _memory, _overheads, _epochs, _ordered, _evaluations, _solvers)
+    for part in (
+        *(_speed, _held_out, _choices, _limits, _memory),
+        *(_overheads, _epochs, _ordered, _evaluations, _solvers),
+    )
 }
 
 
@@ -72,7 +104,7 @@ def main():
     options = parser.parse_args()
     if forced := {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
         parser.error(f"unset {' and '.join(sorted(forced))}, so that BLAS picks its own kernel")
-    chosen = [row for row in rows.ROWS if (options.rows or "") in row.name]
+    chosen = [row for row in rows.ROWS + rows.HELD_OUT if (options.rows or "") in row.name]
     if not chosen or not options.data.is_dir():
         parser.error(f"{options.data} is not a folder" if chosen else "no row has such a name")
 

@@ -15,29 +15,31 @@ from scipy import sparse
 
 THREADS = 2
 NO_CAP = 1_000_000  # Iterations: the tolerance or the clock ends every fit.
+_LIBLINEAR_SOLVERS = {"logistic": (7, 0), "squared_hinge": (1, 2), "hinge": (3,)}
 
 
 @dataclass(frozen=True)
 class Contestant:
     name: str
     prepare: Callable
-    intercept: bool = False
+    intercept: bool = False  # Whether it adds one to the row's problem.
 
 
 THALWEG, WITH_INTERCEPT = "thalweg", "thalweg, intercept"
 
 
-def for_row(row, X):
+def for_row(row, X, y):
     """Thalweg, then every solver of every peer that can lead on this row."""
-    yield Contestant(THALWEG, partial(_thalweg, intercept=False))
-    yield Contestant(WITH_INTERCEPT, partial(_thalweg, intercept=True), intercept=True)
+    yield Contestant(THALWEG, _thalweg)
+    if not row.intercept:
+        yield Contestant(WITH_INTERCEPT, _thalweg, intercept=True)
     # A strong peer early on lets the race abandon the weak ones sooner.
     if row.penalty == "l1":
         yield from _for_l1(row)
     elif row.joint and row.loss == "hinge":
         yield Contestant("LIBLINEAR -s 4", partial(_liblinear, flags="-s 4"))
     else:
-        yield from _for_l2(row, X)
+        yield from _for_l2(row, X, y)
 
 
 def _for_l1(row):
@@ -51,16 +53,19 @@ def _for_l1(row):
     yield Contestant("Cyanure auto", partial(_cyanure, solver="auto"))
 
 
-def _for_l2(row, X):
-    if row.loss == "logistic" and not row.joint and X.shape[1] < 1000:
+def _for_l2(row, X, y):
+    n_weights = X.shape[1] * (len(set(y)) if row.joint else 1)
+    if row.loss == "logistic" and n_weights < 1000:
         for dtype in (np.float32, np.float64):
             yield _scikit_learn("newton-cholesky", dtype)
-    if not row.joint:
+    if not (row.joint or row.intercept):  # Snap ML penalises its intercept.
         yield Contestant("Snap ML", _snapml)
-        for solver in {"logistic": (7, 0), "squared_hinge": (1, 2), "hinge": (3,)}[row.loss]:
-            for threads in ("",) if solver == 7 else (f" -m {THREADS}", ""):
-                flags = f"-s {solver}{threads}"
-                yield Contestant(f"LIBLINEAR {flags}", partial(_liblinear, flags=flags))
+    for solver in () if row.joint else _LIBLINEAR_SOLVERS[row.loss]:
+        if row.intercept and solver not in (0, 2):  # So do LIBLINEAR's dual solvers.
+            continue
+        for threads in ("",) if solver == 7 else (f" -m {THREADS}", ""):
+            flags = f"-s {solver}{threads}" + " -B 1 -R" * row.intercept
+            yield Contestant(f"LIBLINEAR {flags}", partial(_liblinear, flags=flags))
     if row.loss != "hinge":
         for solver in ("auto", "catalyst-miso"):
             yield Contestant(f"Cyanure {solver}", partial(_cyanure, solver=solver))
@@ -79,9 +84,12 @@ def _estimator(make, X, y, read=lambda model: (model.coef_, 0.0)):
     return lambda tol: partial(read, make(tol=tol).fit(X, y))
 
 
-def _thalweg(row, X, y, intercept):
-    make = partial(row.estimator, fit_intercept=intercept, n_jobs=THREADS)
-    return _estimator(make, X, y, lambda model: (model.coef_, model.intercept_))
+def _with_intercept(model):
+    return model.coef_, np.ravel(model.intercept_)
+
+
+def _thalweg(row, X, y):
+    return _estimator(partial(row.estimator, n_jobs=THREADS), X, y, _with_intercept)
 
 
 def _lasso(row, X, y, library):
@@ -96,8 +104,8 @@ def _lasso(row, X, y, library):
 def _logistic_regression(row, X, y, solver, dtype):
     from sklearn.linear_model import LogisticRegression
 
-    make = partial(LogisticRegression, C=row.C, solver=solver, fit_intercept=False, max_iter=NO_CAP)
-    return _estimator(make, X.astype(dtype), y)
+    settings = {"C": row.C, "solver": solver, "fit_intercept": row.intercept, "max_iter": NO_CAP}
+    return _estimator(partial(LogisticRegression, **settings), X.astype(dtype), y, _with_intercept)
 
 
 def _linear_svc(row, X, y):
@@ -131,7 +139,7 @@ def _cyanure(row, X, y, solver):
         penalty=row.penalty,
         lambda_1=halved / (row.C * len(y)),
         solver=solver,
-        fit_intercept=False,
+        fit_intercept=row.intercept,
         max_iter=10_000,  # It allocates its log up front.
         duality_gap_interval=2,  # The default of 5 overshoots the accuracy by more than it saves.
         n_threads=THREADS,
@@ -141,7 +149,8 @@ def _cyanure(row, X, y, solver):
 
     def read(model):
         coef = np.asarray(model.coef_)
-        return coef.T if coef.shape[0] == X.shape[1] else coef, 0.0
+        intercept = np.ravel(model.intercept_) if row.intercept else 0.0
+        return coef.T if coef.shape[0] == X.shape[1] else coef, intercept
 
     return _estimator(make, _matrix(X, np.float64), y.astype(np.float64), read)
 
@@ -150,12 +159,14 @@ def _liblinear(row, X, y, flags):
     from liblinear import liblinearutil as liblinear
 
     problem = liblinear.problem(y.astype(np.float64), sparse.csr_matrix(X, copy=True))
+    problem.set_bias(1 if row.intercept else -1)
 
     def read(model):
         if row.joint:
             table = np.ctypeslib.as_array(model.w, (X.shape[1], model.nr_class))
             return table.T[np.argsort(model.get_labels())], 0.0
-        return np.ctypeslib.as_array(model.w, (X.shape[1],)) * model.label[0], 0.0
+        w = np.ctypeslib.as_array(model.w, (X.shape[1] + row.intercept,)) * model.label[0]
+        return w[: X.shape[1]], w[X.shape[1] :].sum()
 
     return lambda tol: partial(read, liblinear.train(problem, f"{flags} -c {row.C} -e {tol} -q"))
 

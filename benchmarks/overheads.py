@@ -7,11 +7,14 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
+from sklearn.datasets import load_svmlight_file, make_classification
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import LinearSVC
 
 import thalweg as tw
 
@@ -27,19 +30,39 @@ def reading(folder):
     """Seconds to read imdb's training set as plain text, by reader, and the file's size."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "train.svm")
-        size = path.write_bytes(lzma.decompress((folder / "imdb/train.svm.xz").read_bytes()))
-        return size, *least(lambda: tw.read_libsvm(path), lambda: load_svmlight_file(path))
+        length = path.write_bytes(lzma.decompress((folder / "imdb/train.svm.xz").read_bytes()))
+        return length, *least(lambda: tw.read_libsvm(path), lambda: load_svmlight_file(path))
 
 
 def memory(row, X, y):
     """A default fit's peak allocation, and the size of X, in bytes."""
-    size = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sparse.issparse(X) else X.nbytes
-    model = row.estimator()
+    model = row.estimator(fit_intercept=True)
+    model.fit(X, y)  # Loading its kernels is not the fit's memory.
     tracemalloc.start()  # Kernels allocate nothing, so NumPy's count is complete.
     model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak, size
+    return peak, size(X)
+
+
+def size(X):
+    return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sparse.issparse(X) else X.nbytes
+
+
+def small():
+    """Our seconds and scikit-learn's, each at its defaults on 500 × 30, by the work done."""
+    X, y = make_classification(500, 30, n_informative=10, random_state=0)
+    pairs = {
+        "LogisticRegression": (tw.LinearClassifier(), LogisticRegression()),
+        "LinearSVC": (tw.LinearClassifier("squared_hinge"), LinearSVC()),
+        "Ridge": (tw.LinearRegressor(C=0.5), Ridge()),
+    }
+    times = {}
+    for name, models in pairs.items():
+        for method, arguments in {"fit": (X, y), "predict": (X[:1],)}.items():
+            calls = (partial(getattr(model, method), *arguments) for model in models)
+            times[f"`{name}.{method}`"] = least(*calls, repeats=300)
+    return times
 
 
 def start_up(folder):

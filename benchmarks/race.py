@@ -5,7 +5,7 @@ import math
 import multiprocessing
 import time
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchmarks import contestants
 
@@ -84,14 +84,13 @@ def race(row, X, y, peers=True):
     """Every contestant's fits on a row, by name."""
     with contextlib.ExitStack() as stack:
         ours, theirs = [], []
-        for contestant in contestants.for_row(row, X):
+        for contestant in contestants.for_row(row, X, y):
             is_ours = contestant.name.startswith(contestants.THALWEG)
             if not (is_ours or peers):
                 continue
-            optimum = _optimum_with_intercept(row, X, y) if contestant.intercept else row.optimum
-            runner = stack.enter_context(
-                contextlib.closing(Runner(contestant, (row, X, y), optimum))
-            )
+            posed = replace(row, intercept=True, optimum=None) if contestant.intercept else row
+            runner = Runner(contestant, (posed, X, y), posed.solved(X, y).optimum)
+            stack.enter_context(contextlib.closing(runner))
             _sweep(runner, lambda accuracy: min(row.cap, OUTCLASSED * _least(theirs, accuracy)))
             (ours if is_ours else theirs).append(runner)
         for accuracy in ACCURACIES:
@@ -130,9 +129,3 @@ def _repeat(runners, accuracy, cap):
             if repeat * seconds < REPEAT_SECONDS:
                 time.sleep(SETTLE_SECONDS)
                 runner.fit(tol, cap)
-
-
-def _optimum_with_intercept(row, X, y):
-    """No optimum is published for this problem, so take a proven lower bound on it."""
-    report = row.estimator(tol=1e-8).fit(X, y).report_
-    return report.objective * (1 - report.gap)

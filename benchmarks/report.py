@@ -32,16 +32,15 @@ def speed_table(races):
     for row, runners in races.items():
         for accuracy in ACCURACIES:
             times = {name: runner.best(accuracy)[0] for name, runner in runners.items()}
-            ours, with_intercept = times.pop(THALWEG), times.pop(WITH_INTERCEPT)
+            ours, with_intercept = times.pop(THALWEG), times.pop(WITH_INTERCEPT, None)
             peer = min(times, key=times.get, default=None)
             theirs = times.get(peer, math.inf)
             if theirs == math.inf:
                 peer, theirs = "none arrived; counted at the cap", row.cap
             ratios.append(theirs / ours)
             figures = f"{theirs:.3g}", f"{ours:.3g}", f"**{ratios[-1]:.1f}×**"
-            lines.append(
-                [row.name, f"{accuracy:.0e}", peer, *figures, f"{with_intercept / ours:.2f}×"]
-            )
+            tax = "" if with_intercept is None else f"{with_intercept / ours:.2f}×"
+            lines.append([row.name, f"{accuracy:.0e}", peer, *figures, tax])
     header = [
         "Row",
         "Accuracy",
@@ -53,6 +52,40 @@ def speed_table(races):
     ]
     mean = statistics.geometric_mean(ratios)
     return f"{_table(header, lines)}\n\nGeometric mean: **{mean:.1f}×**. Least: {min(ratios):.1f}×."
+
+
+def choices_table(choices):
+    lines = []
+    for row, (times, (one, two)) in choices.items():
+        cells = []
+        for at in times.values():
+            best = min(at, key=at.get)
+            cells.append("1" if best == "auto" else f"{at['auto'] / at[best]:.2f} (`{best}`)")
+        lines.append([row.name, *cells, f"{one / two:.2f}×"])
+    goals = [f"`auto` over the best, {accuracy:.0e}" for accuracy in ACCURACIES]
+    return _table(["Row", *goals, "Two threads' speed-up"], lines)
+
+
+def bandwidth_table(limit, speeds):
+    lines = [
+        [name, *(f"{speed / 1e9:.1f} ({speed / limit:.0%})" for speed in by_pass.values())]
+        for name, by_pass in speeds.items()
+    ]
+    table = _table(["GB/s", *next(iter(speeds.values()))], lines)
+    return f"{table}\n\nThe memory delivered {limit / 1e9:.1f} GB/s."
+
+
+def scaling_table(growths):
+    lines = [[name, *(f"{ratio:.1f}×" for ratio in ratios)] for name, ratios in growths.items()]
+    return _table(["Ten times the", "Time a pass", "Peak extra memory"], lines)
+
+
+def small_table(times):
+    lines = [
+        [name, f"{1e3 * ours:.2f}", f"{1e3 * theirs:.2f}", f"**{theirs / ours:.2f}×**"]
+        for name, (ours, theirs) in times.items()
+    ]
+    return _table(["Work", "Ours (ms)", "scikit-learn (ms)", "Ratio"], lines)
 
 
 def memory_table(peaks):

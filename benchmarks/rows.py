@@ -2,12 +2,14 @@
 
 import functools
 import gzip
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import logsumexp
+from sklearn.preprocessing import normalize
 
 import thalweg as tw
 
@@ -19,15 +21,16 @@ class Row:
     loss: str
     dataset: str
     C: float
-    optimum: float  # The best known value, without an intercept.
+    optimum: float | None  # The best known value, where one is published.
     cap: float  # Seconds after which a single fit is abandoned.
     joint: bool = False  # Whether it has a score for each class.
     penalty: str = "l2"
+    intercept: bool = False  # Whether it has one, without a penalty.
 
     @property
     def name(self):
         loss = NAMES.get((self.loss, self.joint, self.penalty), self.loss.replace("_", " "))
-        return f"{loss}, {self.dataset}, C={self.C:g}"
+        return f"{loss}, {self.dataset}, C={self.C:g}" + ", intercept" * self.intercept
 
     def estimator(self, **settings):
         """Ours, unfitted."""
@@ -35,7 +38,15 @@ class Row:
         model = tw.LinearClassifier(
             self.loss, penalty=self.penalty, C=self.C, multiclass=multiclass
         )
-        return model.set_params(**settings)
+        return model.set_params(**{"fit_intercept": self.intercept} | settings)
+
+    def solved(self, X, y):
+        """The row with its optimum. Where none is published, a proven lower bound stands for it."""
+        if self.optimum is not None:
+            return self
+        report = self.estimator(tol=1e-8).fit(X, y).report_
+        assert report.gap < 1e-7, report
+        return replace(self, optimum=report.objective * (1 - report.gap))
 
     def objective(self, X, y, coef, intercept=0.0):
         """The objective at `coef`, which has a row for each score."""
@@ -81,6 +92,20 @@ ROWS = [
     Row("squared", "imdb", 0.1, 2580.98967181, cap=10, penalty="l1"),
     Row("hinge", "news20", 1, 1956.381685, cap=30, joint=True),
 ]
+HELD_OUT = [
+    Row("logistic", "ijcnn1", 1000, None, cap=3, intercept=True),
+    Row("squared_hinge", "ijcnn1", 0.01, None, cap=3),
+    Row("hinge", "ijcnn1", 10, None, cap=3),
+    Row("logistic", "letter", 10, None, cap=5, joint=True, intercept=True),
+    Row("logistic", "adult", 1, None, cap=3, intercept=True),
+    Row("logistic", "leukemia", 0.01, None, cap=3, intercept=True),
+    Row("logistic", "generated", 10, None, cap=15, intercept=True),
+    Row("logistic", "generated", 0.3, None, cap=15, penalty="l1"),
+]
+"""Rows that no setting was tuned on."""
+
+FILES = {"a9a": "a9a.xz", "ijcnn1": "ijcnn1.xz", "letter": "letter.scale.xz"}
+TABLE_TARGETS = {"adult": "income", "leukemia": "label"}
 
 
 @functools.lru_cache(maxsize=1)
@@ -94,11 +119,31 @@ def load(folder: Path, dataset: str):
         train = tw.read_libsvm(folder / "imdb/train.svm.xz")
         test = tw.read_libsvm(folder / "imdb/test.svm.xz", n_features=train.X.shape[1])
         X, y = sparse.vstack([train.X, test.X], format="csr"), np.r_[train.y, test.y]
+    elif dataset == "generated":
+        X, y = generated(300_000, 104)
+    elif dataset in TABLE_TARGETS:
+        table = pd.read_csv(folder / dataset / "train.csv.xz")
+        y = table.pop(TABLE_TARGETS[dataset]).to_numpy()
+        X = np.ascontiguousarray(pd.get_dummies(table), np.float64)
     else:
-        data = tw.read_libsvm(folder / dataset / ("a9a.xz" if dataset == "a9a" else "train.svm.xz"))
+        data = tw.read_libsvm(folder / dataset / FILES.get(dataset, "train.svm.xz"))
         X, y = data.X, data.y
     classes, codes = np.unique(y, return_inverse=True)
     return X, 2 * codes - 1 if len(classes) == 2 else codes
+
+
+def generated(n_rows, draws, n_columns=200_000):
+    """Unit rows of words drawn by Zipf's law, with noisy labels from a tenth of the words."""
+    random, offset = np.random.default_rng(0), 50
+    words = offset * (1 + n_columns / offset) ** random.random(n_rows * draws) - offset
+    indptr = np.arange(n_rows + 1, dtype=np.int32) * draws
+    entries = random.exponential(size=len(words)), words.astype(np.int32), indptr
+    X = sparse.csr_array(entries, (n_rows, n_columns))
+    X.sum_duplicates()
+    X = normalize(X, copy=False)
+    scores = X @ (random.normal(size=n_columns) * (random.random(n_columns) < 0.1))
+    scores = 3 * (scores - scores.mean()) / scores.std()
+    return X, np.where(scores + random.logistic(size=n_rows) > 1, 1, -1)
 
 
 def _idx(path, header):

@@ -5,9 +5,9 @@ import math
 import pytest
 
 import thalweg as tw
-from benchmarks import race, report
+from benchmarks import choices, race, report
 from benchmarks.rows import Row
-from tests.support import make
+from tests.support import make, oracle
 
 
 @pytest.mark.parametrize("kind", ["logistic", "hinge", "squared_hinge", "multinomial"])
@@ -33,6 +33,22 @@ def test_the_sweep_finds_the_loosest_tolerance_that_arrives():
     race._sweep(runner, lambda _: math.inf)
     for accuracy in race.ACCURACIES:
         assert 0.8 * accuracy <= 0.7 * runner.best(accuracy)[1] <= accuracy
+
+
+def test_a_row_without_a_published_optimum_gets_a_proven_one():
+    X, y = make()
+    row = Row("logistic", "made", 2.0, None, cap=1, intercept=True).solved(X, y)
+    least = oracle("logistic", X, y, row.C, intercept=True)
+    assert least * (1 - 1e-7) <= row.optimum <= least
+
+
+def test_auto_is_set_against_each_solver_that_applies():
+    X, y = make()
+    row = Row("logistic", "made", 2.0, None, cap=1).solved(X, y)
+    loose, tight = choices.arrivals(row, X, y).values()
+    assert loose["auto"] <= tight["auto"] < tight["augmented-lagrangian"] == math.inf
+    times = {1e-3: {"auto": 3.0, "dca": 2.0}, 1e-6: {"auto": 4.0, "dca": 5.0}}
+    assert "| 1.50 (`dca`) | 1 | 1.75× |" in report.choices_table({row: (times, (7.0, 4.0))})
 
 
 def test_a_peer_that_never_arrives_counts_at_the_cap():

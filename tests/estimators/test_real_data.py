@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import thalweg as tw
+from benchmarks import rows
 
 
 def split(folder, train, test):
@@ -34,6 +35,24 @@ def test_text(data, name, accuracy):
     model = tw.LinearClassifier().fit(*train)
     assert model.score(*test) == pytest.approx(accuracy, abs=0.001)
     assert model.report_.n_passes <= 12
+
+
+@pytest.mark.parametrize(
+    ("name", "loss", "settings", "most_passes"),
+    [
+        ("a9a", "hinge", {}, 35),
+        ("imdb", "logistic", {"C": 100}, 38),
+        ("imdb", "squared_hinge", {}, 18),
+        ("imdb", "hinge", {}, 28),
+        ("imdb", "logistic", {"penalty": "l1", "tol": 1e-2}, 16),
+        ("imdb", "squared", {"penalty": "l1", "C": 0.1, "tol": 1e-4}, 16),
+        ("news20", "hinge", {"multiclass": "joint"}, 75),
+        ("fashion-binary", "logistic", {"tol": 1e-3}, 40),
+    ],
+)
+def test_the_benchmarks_rows_take_few_passes(data, name, loss, settings, most_passes):
+    model = tw.LinearClassifier(loss, fit_intercept=False, tol=1e-6, n_jobs=2)
+    assert model.set_params(**settings).fit(*rows.load(data, name)).report_.n_passes <= most_passes
 
 
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "squared_hinge"])
