@@ -13,7 +13,7 @@ import pytest
 
 import thalweg
 from tests.support import csr, make
-from thalweg.losses import _logistic, _softmax
+from thalweg.losses import _logistic, _piecewise, _softmax
 from thalweg.matrix import _dense_kernels, _sparse_kernels
 
 PROGRAM = """
@@ -37,6 +37,8 @@ shuffle(order, np.zeros(1, np.uint64))
         (_logistic._evaluate, np.asarray, 2),
         (_logistic._curve, np.asarray, 2),
         (_logistic._conjugate, np.asarray, 2),
+        (_piecewise._evaluate, np.asarray, 2),
+        (_piecewise._curve, np.asarray, 2),
         (_softmax._exponentiate, np.asarray, 9),
         (_sparse_kernels.matvec, csr, 9),
         (_sparse_kernels.rmatvec, csr, 9),
@@ -49,7 +51,8 @@ def test_the_hot_loops_multiply_whole_vectors(monkeypatch, kernel, store, n_clas
         _softmax.probabilities(np.zeros((2, n_classes)))
     else:
         X = store(make(d=70)[0])
-        thalweg.LinearClassifier(solver="newton-cg").fit(X, np.arange(60) % n_classes)
+        loss = "squared_hinge" if kernel.__module__ == _piecewise.__name__ else "logistic"
+        thalweg.LinearClassifier(loss, solver="newton-cg").fit(X, np.arange(60) % n_classes)
     (code,) = fresh.inspect_llvm().values()
     assert re.search(r"fmul [a-z ]*<(vscale x )?\d+ x double>", code)
 

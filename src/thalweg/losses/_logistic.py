@@ -8,7 +8,7 @@ import numpy as np
 
 from thalweg._types import EPSILON, Array
 from thalweg.losses._elementary import exp, log1p, times_log
-from thalweg.losses._loss import Loss
+from thalweg.losses._loss import Loss, flat
 from thalweg.matrix._compile import compiled_methods, exact_kernel
 from thalweg.matrix._matrix import RowCurvature
 
@@ -64,15 +64,15 @@ class Logistic(Loss):
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         values, slopes = np.empty(scores.shape), np.empty(scores.shape)
-        _evaluate(*_flat(scores, targets), values.ravel(), slopes.ravel())
+        _evaluate(*flat(scores, targets, values, slopes))
         return values, slopes
 
     def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
-        _curve(*_flat(scores, weights), (curvature := np.empty(scores.shape)).ravel())
+        _curve(*flat(scores, weights, curvature := np.empty(scores.shape)))
         return RowCurvature(curvature)
 
     def conjugate(self, dual: Array, targets: Array) -> Array:
-        _conjugate(*_flat(dual, targets), (values := np.empty(dual.shape)).ravel())
+        _conjugate(*flat(dual, targets, values := np.empty(dual.shape)))
         return values
 
     def best_constant(self, targets: Array, weights: Array) -> Array:
@@ -83,13 +83,6 @@ class Logistic(Loss):
     @property
     def compiled(self) -> CompiledLogistic:
         return CompiledLogistic()
-
-
-def _flat(scores: Array, others: Array) -> tuple[Array, Array]:
-    """As the kernels take them. They are four times as fast as NumPy's chain of operations."""
-    if np.shape(others) != scores.shape:
-        others = np.broadcast_to(others, scores.shape)
-    return np.asarray(scores, np.float64).ravel(), np.asarray(others, np.float64).ravel()
 
 
 @exact_kernel

@@ -124,6 +124,12 @@ class Loss(ABC):
         return balanced
 
 
+def flat(scores: Array, *others: Array) -> list[Array]:
+    """Vectors for a kernel, which outruns a chain of NumPy's calls. A new array gives a view."""
+    alike = (a if np.shape(a) == scores.shape else np.broadcast_to(a, scores.shape) for a in others)
+    return [np.asarray(a, np.float64).ravel() for a in (scores, *alike)]
+
+
 def rising_root(slope: Callable[[float], float], low: float, high: float) -> float:
     """Where a convex function of a score is least, searching outward from this interval."""
     for _ in range(_MOST_WIDENINGS):

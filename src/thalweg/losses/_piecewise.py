@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.losses._loss import Loss
-from thalweg.matrix._compile import compiled_methods
-from thalweg.matrix._matrix import RowCurvature
+from thalweg.losses._loss import Loss, flat
+from thalweg.matrix._compile import compiled_methods, exact_kernel
+from thalweg.matrix._matrix import RowCurvature, shrunk
 
 
 @compiled_methods
@@ -31,11 +31,13 @@ class CompiledPiecewise(NamedTuple):
             return -self.highest, -self.lowest
         return self.lowest, self.highest
 
-    def differentiate(self, scores: Array, target: float) -> None:
+    def slope_at(self, excess: float, target: float) -> float:
+        """At a residual that lies so far beyond ±epsilon."""
         low, high = self.limits(target)
-        residual = scores[0] - target
-        residual -= min(max(residual, -self.epsilon), self.epsilon)
-        scores[0] = min(max(residual / self.softness if residual != 0 else 0.0, low), high)
+        return min(max(excess / self.softness if excess != 0 else 0.0, low), high)
+
+    def differentiate(self, scores: Array, target: float) -> None:
+        scores[0] = self.slope_at(shrunk(scores[0] - target, self.epsilon), target)
 
     def ascend(
         self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
@@ -73,22 +75,14 @@ class Piecewise(Loss):
         return 1 / (self.softness or 1.0)
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        residuals = self.residuals(scores, targets)
-        if self.epsilon:
-            residuals -= residuals.clip(-self.epsilon, self.epsilon)
-        if self.softness == 0:
-            slopes = self.project(np.sign(residuals), targets)
-            return slopes * residuals, slopes
-        slopes = self.project(residuals / self.softness, targets)
-        return slopes * (residuals - self.softness / 2 * slopes), slopes
+        values, slopes = np.empty(scores.shape), np.empty(scores.shape)
+        _evaluate(self.compiled, *flat(scores, self.centres(targets), targets, values, slopes))
+        return values, slopes
 
     def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
-        residuals = self.residuals(scores, targets)
-        if self.epsilon:
-            weights = weights * (np.abs(residuals) >= self.epsilon)
-            residuals -= residuals.clip(-self.epsilon, self.epsilon)
-        free = residuals / self.softness
-        return RowCurvature((self.project(free, targets) == free) * weights / self.softness)
+        curvature = np.empty(scores.shape)
+        _curve(self.compiled, *flat(scores, self.centres(targets), targets, weights, curvature))
+        return RowCurvature(curvature)
 
     def conjugate(self, dual: Array, targets: Array) -> Array:
         values: Array = dual * (targets + self.softness / 2 * dual)
@@ -107,28 +101,56 @@ class Piecewise(Loss):
     def projecting(self, dual: Array) -> Loss:
         return _Smoothed(self, -dual, 1.0, 0.0)
 
-    def residuals(self, scores: Array, targets: Array) -> Array:
-        """z - t."""
-        return np.subtract(scores, targets)
-
-    def project(self, dual: Array, targets: Array) -> Array:
-        """The nearest point of each row's interval."""
-        if self.mirrored:
-            return np.asarray(targets * (targets * dual).clip(*self.interval))
-        return dual.clip(*self.interval)
+    def centres(self, targets: Array) -> Array:
+        """What the residuals are measured from."""
+        return targets
 
 
 @dataclass(frozen=True, eq=False)
 class _Smoothed(Piecewise):
-    """One block's loss, with `centres` in the place of its targets."""
+    """One block's loss, with `moved` targets."""
 
     base: Piecewise
-    centres: Array
+    moved: Array
     softness: float
     epsilon: float
 
-    def residuals(self, scores: Array, targets: Array) -> Array:
-        return scores - self.centres
+    @property
+    def compiled(self) -> CompiledPiecewise:
+        return self.base.compiled._replace(
+            softness=float(self.softness), epsilon=float(self.epsilon)
+        )
 
-    def project(self, dual: Array, targets: Array) -> Array:
-        return self.base.project(dual, targets)
+    def centres(self, targets: Array) -> Array:
+        return self.moved
+
+
+@exact_kernel
+def _evaluate(
+    loss: CompiledPiecewise,
+    scores: Array,
+    centres: Array,
+    targets: Array,
+    values: Array,
+    slopes: Array,
+) -> None:
+    for i in range(len(scores)):
+        excess = shrunk(scores[i] - centres[i], loss.epsilon)
+        slope = loss.slope_at(excess, targets[i])
+        values[i], slopes[i] = slope * (excess - loss.softness / 2 * slope), slope
+
+
+@exact_kernel
+def _curve(
+    loss: CompiledPiecewise,
+    scores: Array,
+    centres: Array,
+    targets: Array,
+    weights: Array,
+    curvature: Array,
+) -> None:
+    for i in range(len(scores)):
+        residual, (low, high) = scores[i] - centres[i], loss.limits(targets[i])
+        free = shrunk(residual, loss.epsilon) / loss.softness
+        bent = (abs(residual) >= loss.epsilon) & (low <= free) & (free <= high)
+        curvature[i] = bent * weights[i] / loss.softness

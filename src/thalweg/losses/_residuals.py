@@ -23,9 +23,6 @@ class Squared(Residual):
 
     name = "squared"
 
-    def project(self, dual: Array, targets: Array) -> Array:
-        return dual
-
     def best_constant(self, targets: Array, weights: Array) -> Array:
         return np.asarray(weights @ targets / weights.sum())
 
