@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from tests.support import STORAGES, csr, exact_in_float32, make, matrix
-from thalweg.matrix import _dense
+from thalweg.matrix import _dense, _matrix
 from thalweg.matrix._cholesky import inverse
 from thalweg.matrix._matrix import RowCurvature
 
@@ -61,7 +61,14 @@ def test_rows_whose_factor_is_zero_add_nothing(pair):
         assert_allclose(X.gram(r), plain.T * r @ plain, **CLOSE)
 
 
-def test_gram(pair):
+def test_row_squares(pair):
+    X, plain = pair
+    weights = np.arange(1.0, D + 2)
+    assert_allclose(X.row_squares(weights), plain**2 @ weights, **CLOSE)
+
+
+def test_gram(pair, monkeypatch):
+    monkeypatch.setattr(_matrix, "_LEAST_PANEL_ENTRIES", 1)
     X, plain = pair
     weights = np.random.default_rng(0).random(N) * (np.arange(N) % 3 > 0)
     expected = plain.T @ (weights[:, None] * plain)

@@ -52,6 +52,6 @@ def test_the_workers_of_a_parallel_search_share_the_cores(monkeypatch, backend):
 
 
 def test_no_thread_outlives_a_fit():
-    before = threading.active_count()
+    before = set(threading.enumerate())  # Another test's may end meanwhile.
     tw.LinearClassifier(multiclass="ovr", n_jobs=3).fit(*make("multinomial"))
-    assert threading.active_count() == before
+    assert set(threading.enumerate()) <= before

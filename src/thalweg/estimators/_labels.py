@@ -8,13 +8,15 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, column_or_1d
 
 from thalweg._types import Array
-from thalweg.estimators._rows import Rows
+from thalweg.estimators._rows import Rows, is_plain
 
 _COLLECTIONS = tuple, list, set, frozenset
 
 
 def as_labels(y: Any) -> Array:
     """One label for each row, none of them missing."""
+    if is_plain(y, 1, "biuU"):
+        return np.asarray(y)
     if hasattr(y, "isna") and (missing := np.asarray(y.isna())).any():
         raise ValueError(f"y is missing its label at row {np.nonzero(missing)[0][0]}.")
     labels: Array = column_or_1d(y, warn=True)

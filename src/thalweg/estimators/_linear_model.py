@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from thalweg._checks import as_seed, check_choice, check_positive
 from thalweg._types import Array
 from thalweg.estimators._fitting import Duals, Plan, Problem, Solution, fit_all
 from thalweg.estimators._monitor import Monitor
+from thalweg.estimators._rows import checked_features
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads, serial_blas
@@ -22,8 +23,6 @@ from thalweg.solvers import Progress, Report, Solver
 from thalweg.solvers._advice import explain, warn
 from thalweg.solvers._catalogue import as_solver
 from thalweg.solvers._driver import Control
-
-INPUT = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -132,7 +131,7 @@ class LinearModel(BaseEstimator):
     def _scores(self, X: Any) -> Array:
         """X·coef_ᵀ, plus the intercept if there is one."""
         check_is_fitted(self, "coef_")
-        X = validate_data(self, X, reset=False, ensure_all_finite=False, **INPUT)
+        X = checked_features(self, X, reset=False)
         with np.errstate(all="ignore"):
             scores: Array = X @ vars(self)["coef_"].T + getattr(self, "intercept_", 0.0)
         if not np.isfinite(scores).all():

@@ -13,15 +13,14 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
-from sklearn.utils.validation import validate_data
 
 from thalweg._checks import check_share
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Problem
-from thalweg.estimators._linear_model import INPUT, LinearModel
+from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._rollback import all_or_nothing
-from thalweg.estimators._rows import row_weights
+from thalweg.estimators._rows import checked_features, row_weights
 from thalweg.losses import Quantile
 from thalweg.matrix._wrap import as_matrix
 from thalweg.penalties import L2
@@ -52,7 +51,7 @@ class LinearOneClassSVM(OutlierMixin, LinearModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to dense or sparse X. y is ignored."""
         control, old = self._begin(X)
-        X = validate_data(self, X, ensure_all_finite=False, **INPUT)
+        X = checked_features(self, X, reset=True)
         costs = settings.row_costs(1.0, row_weights(sample_weight, X.shape[0]))
         with self._threads() as threads:
             matrix = as_matrix(X, True, threads)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils.validation import validate_data
 
 from thalweg._types import Array
 
 ROUTING = "In cross-validation it reaches `score` only by metadata routing."
+_FLOATS = np.float64, np.float32
 
 
 class Rows(NamedTuple):
@@ -45,6 +47,25 @@ class Rows(NamedTuple):
             ) from error
 
 
+def checked_features(model: Any, X: Any, reset: bool, scan: bool = False) -> Any:
+    """Dense or CSR floats. Without a `scan`, finding NaN is left to whatever reads them."""
+    return validate_data(
+        model,
+        X,
+        reset=reset,
+        skip_check_array=not scan and is_plain(X, 2, "f") and X.dtype in _FLOATS,
+        accept_sparse="csr",
+        dtype=_FLOATS,
+        ensure_all_finite=scan,
+    )
+
+
+def is_plain(given: Any, ndim: int, kinds: str) -> bool:
+    """Whether it is such an array, and can be spared the checks that weigh on a small fit."""
+    is_array = type(given) is np.ndarray
+    return is_array and given.ndim == ndim and given.dtype.kind in kinds and given.size > 0
+
+
 def row_weights(sample_weight: Any, n_rows: int) -> Array:
     """A non-negative float for each row, not all of them zero."""
     if sample_weight is None:
@@ -67,9 +88,12 @@ def row_numbers(argument: str, given: Any, n_rows: int) -> Array:
 
 def finite(argument: str, given: Any) -> Array:
     """Floats of one or two dimensions. The first row that has none is named."""
-    numbers: Array = check_array(
-        given, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=argument
-    )
+    if is_plain(given, 1, "biuf"):
+        numbers: Array = np.asarray(given, np.float64)
+    else:
+        numbers = check_array(
+            given, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=argument
+        )
     if not np.isfinite(numbers).all():
         place = tuple(np.argwhere(~np.isfinite(numbers))[0])
         what = "NaN" if np.isnan(numbers[place]) else "infinity"

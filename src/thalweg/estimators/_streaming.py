@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.validation import validate_data
 
 from thalweg._checks import check_positive
 from thalweg.estimators._fitting import Plan, Problem, Solution, for_users
-from thalweg.estimators._linear_model import INPUT
-from thalweg.estimators._rows import Rows
+from thalweg.estimators._rows import Rows, checked_features
 from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import as_matrix
@@ -48,13 +46,13 @@ def learn(model: Any, given: Rows, read: Callable[[Rows], Rows], n_rows: int | N
     if first := not hasattr(model, "coef_"):
         model.index_base_ = getattr(given.X, "index_base", None)
     old, before = [] if first else model._weights(), getattr(model, "n_samples_seen_", 0)
-    X = validate_data(model, given.X, reset=first, ensure_all_finite=False, **INPUT)
+    X = checked_features(model, given.X, reset=first)
     rows = read(given._replace(X=X))
     if not rows.weights.any():
         raise ValueError("Every row has a weight of zero, so there is nothing to fit.")
     seen = before + int(np.count_nonzero(rows.weights))
     with model._threads() as threads:
-        matrix = as_matrix(X, bool(model.fit_intercept), threads, centred=False)
+        matrix = as_matrix(X, bool(model.fit_intercept), threads, streamed=True)
         plan, problems = model._pose(matrix, rows, Control(model.tol))
         plan = plan._replace(solver=stream_solver(plan.solver))
         problems = model._started(plan, problems, old)

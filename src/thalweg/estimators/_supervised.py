@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils.validation import validate_data
 
 from thalweg._checks import as_seed, check_positive, check_share
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem
-from thalweg.estimators._linear_model import INPUT, LinearModel
+from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._rollback import all_or_nothing
-from thalweg.estimators._rows import Rows, as_scorer, choose_rows
+from thalweg.estimators._rows import Rows, as_scorer, checked_features, choose_rows
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
@@ -114,7 +113,7 @@ class Supervised(LinearModel):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        X = validate_data(self, rows.X, reset=reset, ensure_all_finite=not training, **INPUT)
+        X = checked_features(self, rows.X, reset, scan=not training)
         return self._read(rows._replace(X=X), training)
 
     def _score_on(self, given: Rows) -> float:

@@ -16,8 +16,9 @@ from thalweg.matrix._compile import formula, kernel, summing
 # Costs are rough nanoseconds on one core. Only their ratios matter: they choose between methods.
 BLAS_FLOP_COST = 1 / 40
 _LEAST_BLOCK_COST = 200_000  # Below this, waking a thread takes as long as the work.
-# A panel of this size lets BLAS reach its peak. Each further one costs a sweep of the product.
-_LEAST_PANEL_ENTRIES, _MOST_PANEL_ENTRIES = 2**19, 2**21
+# A panel should stay in cache, but each further one costs a sweep of the product.
+_LEAST_PANEL_ENTRIES, _PANEL_ROWS_PER_COLUMN = 2**15, 4
+_FREE_PANEL_ENTRIES, _MOST_PANEL_ENTRIES = 2**19, 2**21  # Between these, X's size sets the limit.
 
 
 class Curvature(Protocol):
@@ -224,6 +225,11 @@ class StoredMatrix(Matrix):
     def dense_rows(self, rows: Array) -> Array:
         """A float64 copy of the chosen rows, without the constant."""
 
+    def row_squares(self, weights: Array) -> Array:
+        """The diagonal of X·diag(weights)·Xᵀ."""
+        _row_squares(self.compiled, weights, totals := np.empty(self.n_rows))
+        return totals
+
     @property
     def gram_cost(self) -> float:
         return self.n_rows * self.n_columns**2 * BLAS_FLOP_COST + 4 * self.pass_cost
@@ -231,21 +237,33 @@ class StoredMatrix(Matrix):
     def gram(self, weights: Array, rough: bool = False) -> Array:
         rough = rough and 1e-20 < float(weights @ self.squared_norms) < 1e30  # Within its range.
         chosen, gram = np.flatnonzero(weights > 0), None
-        entries = min(max(self.pass_cost / 4, _LEAST_PANEL_ENTRIES), _MOST_PANEL_ENTRIES)
-        for part in slices(max(len(chosen), 1), max(256, int(entries) // self.n_columns)):
-            rows = chosen[part]
-            panel = np.zeros((len(rows), self.n_columns), np.float32 if rough else np.float64)
-            _fill(self.compiled, rows, weights, panel)
+        wanted = max(_PANEL_ROWS_PER_COLUMN * self.n_columns**2, _LEAST_PANEL_ENTRIES)
+        allowed = min(max(int(self.pass_cost) // 4, _FREE_PANEL_ENTRIES), _MOST_PANEL_ENTRIES)
+        height = min(min(wanted, allowed) // self.n_columns, len(chosen)) or 1
+        room = np.empty((height, self.n_columns), np.float32 if rough else np.float64)
+        for part in slices(max(len(chosen), 1), height):
+            _fill(self.compiled, rows := chosen[part], weights, panel := room[: len(rows)])
             product = np.dot(panel.T, panel)
             gram = np.asarray(product, np.float64) if gram is None else np.add(gram, product, gram)
         return cast(Array, gram)
 
 
 @kernel
+def _row_squares(rows: Rows, weights: Array, totals: Array) -> None:
+    for i in range(len(totals)):
+        total = weights[-1] * rows.constant**2
+        for place in rows.entries(i):
+            j, value = rows.entry(i, place)
+            total += weights[j] * np.float64(value) ** 2
+        totals[i] = total
+
+
+@kernel
 def _fill(rows: Rows, chosen: Array, weights: Array, panel: Array) -> None:
-    """Copy rows into a blank panel, each times the root of its weight."""
+    """Copy rows into a panel, each times the root of its weight."""
     for line, i in enumerate(chosen):
         root = math.sqrt(weights[i])
+        panel[line] = 0
         for place in rows.entries(i):
             j, value = rows.entry(i, place)
             panel[line, j] = root * value

@@ -168,18 +168,14 @@ class SparseMatrix(StoredMatrix):
 
     def _extremes(self, columns: Array) -> tuple[Array, Array]:
         """The least and greatest value in each of these columns, counting missing entries."""
-        slots = np.full(len(self.centre), len(columns), np.int32)  # Others share a spare slot.
+        slots = np.full(len(self.centre), -1, np.int32)
         slots[columns] = np.arange(len(columns))
-        lowest = np.full(len(columns) + 1, np.inf, self.data.dtype)
-        highest, counts = -lowest, np.zeros(len(lowest), np.int64)
-        for part in slices(int(self.indptr[-1]), _CENTRING_ENTRIES):
-            slot = slots[self.indices[part]]
-            np.minimum.at(lowest, slot, self.data[part])
-            np.maximum.at(highest, slot, self.data[part])
-            counts += np.bincount(slot, minlength=len(counts))
+        lowest = np.full(len(columns), np.inf, self.data.dtype)
+        highest, counts = -lowest, np.zeros(len(columns), np.int64)
+        kernels.extremes(self.compiled, slots, lowest, highest, counts)
         gaps = counts < self.n_rows
         lowest[gaps], highest[gaps] = np.minimum(lowest[gaps], 0), np.maximum(highest[gaps], 0)
-        return lowest[:-1], highest[:-1]
+        return lowest, highest
 
 
 def _check_offsets(X: Any) -> None:

@@ -37,6 +37,16 @@ def has_duplicates(rows: SparseRows, last_row: Array) -> bool:
 
 
 @kernel
+def extremes(rows: SparseRows, slots: Array, lowest: Array, highest: Array, counts: Array) -> None:
+    """Take in the entries of each column that has a slot, and not -1."""
+    for p in range(rows.indptr[0], rows.indptr[-1]):
+        slot, value = slots[rows.indices[p]], rows.data[p]
+        if slot >= 0:
+            lowest[slot], highest[slot] = min(lowest[slot], value), max(highest[slot], value)
+            counts[slot] += 1
+
+
+@kernel
 def matvec(rows: SparseRows, w: Array, scores: Array) -> None:
     for i in range(len(scores)):
         rows.dot(i, w, scores[i], None, None)

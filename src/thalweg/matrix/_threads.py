@@ -79,13 +79,13 @@ class _SerialBlas:
 
     @functools.cached_property
     def _controller(self) -> Any:
-        return ThreadpoolController()  # Listing the libraries takes milliseconds.
+        return ThreadpoolController().select(user_api="blas")  # Listing takes milliseconds.
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                self._limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
+                self._limit.enter_context(self._controller.limit(limits=1))
             self._users += 1
         try:
             yield

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from thalweg.matrix._compact import compacted
 from thalweg.matrix._dense import DenseMatrix
 from thalweg.matrix._matrix import StoredMatrix
 from thalweg.matrix._sparse import SparseMatrix
@@ -13,11 +14,15 @@ from thalweg.matrix._threads import Threads
 _LARGEST_VALUE = 1e140  # Its square, summed over rows and multiplied by C, must stay finite.
 
 
-def as_matrix(X: Any, intercept: bool, threads: Threads, centred: bool = True) -> StoredMatrix:
-    """View a dense or CSR matrix of floats. The pass that measures its rows also finds any NaN."""
+def as_matrix(X: Any, intercept: bool, threads: Threads, streamed: bool = False) -> StoredMatrix:
+    """View a dense or CSR matrix of floats. The pass that measures its rows also finds any NaN.
+
+    A `streamed` chunk is read once and must match the others, so it is not centred or compacted.
+    """
+    X = X if streamed or sparse.issparse(X) else compacted(X, threads)
     storage = SparseMatrix if sparse.issparse(X) else DenseMatrix
     with np.errstate(all="ignore"):
-        matrix = storage.wrap(X, intercept, threads, centred and intercept)
+        matrix = storage.wrap(X, intercept, threads, intercept and not streamed)
     if not matrix.squared_norms.max() <= _LARGEST_VALUE**2:
         raise bad_entry(X, int(np.argmin(matrix.squared_norms <= _LARGEST_VALUE**2)))
     return matrix
