@@ -201,6 +201,7 @@ def text_like(n, d, seed=0):
     [
         ("logistic", lambda: make(n=2000), 1, ["newton"], 20),
         ("logistic", lambda: make(n=6000, d=450), 1, ["newton-cg"], 60),
+        ("logistic", lambda: make(n=40, d=3000), 1, ["newton-cg"], 60),
         ("logistic", lambda: text_like(3000, 2000), 1, ["dca"], 16),
         ("hinge", lambda: text_like(3000, 2000), 1, ["dca"], 60),
         ("logistic", lambda: text_like(6000, 1000), 1e4, ["dca", "newton-cg"], 250),

@@ -12,6 +12,7 @@ from thalweg.matrix._cholesky import inverse
 from thalweg.matrix._matrix import BLAS_FLOP_COST, Curvature, by_row, score_factor
 from thalweg.objectives._objective import MOST_FACTORED, Trait
 from thalweg.objectives._shard import Shard
+from thalweg.objectives._thinning import boosts, thinned
 
 if TYPE_CHECKING:
     from thalweg.objectives._linear import LinearObjective
@@ -29,9 +30,11 @@ _DIAGONAL_SHARE = 0.01
 _FIRMING_ON_FACES = 0.03
 
 
-def hessian(f: "LinearObjective", curvature: Kept[Curvature]) -> Array:
-    """The whole matrix."""
-    f.meter.count(_n_grams(f))
+def hessian(f: "LinearObjective", curvature: Kept[Curvature], share: float = 1.0) -> Array:
+    """The whole matrix, or an estimate from at most this share of the rows."""
+    f.meter.count(share * _n_grams(f))
+    if share < 1:
+        curvature = thinned(f, curvature, share * f.profile.n_rows)
     matrix = of_loss(f, f.shards, curvature)
     matrix.flat[:: f.size + 1] += ridge(f).ravel()
     return matrix
@@ -197,9 +200,5 @@ def _total_importance(shard: Shard, curvature: Curvature) -> Array:
 
 @reads_rows
 def _sampled_gram(shard: Shard, curvature: Curvature, k: int, rate: float) -> Array:
-    """An unbiased estimate from rows taken at even steps of their cumulative curvature."""
     weights = curvature.own(k)
-    chances = np.minimum(np.nan_to_num(rate * weights), 1.0)
-    taken = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0) > 0
-    boosted = np.divide(weights, chances, out=np.zeros_like(weights), where=taken)
-    return shard.X.gram(boosted, rough=True)
+    return shard.X.gram(weights * boosts(weights, rate), rough=True)

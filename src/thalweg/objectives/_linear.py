@@ -207,6 +207,12 @@ class LinearObjective(Objective):
         return np.sqrt(self.blocks.sum(_column_squares, self.shards))
 
     @lazy
+    def leverages(self) -> Kept[Array]:
+        """Each row's squared norm, once the columns with their l2 penalty have one length."""
+        self.meter.count()
+        return self.blocks.map(_row_squares, self.shards, 1 / (1 + self.column_norms**2))
+
+    @lazy
     def scales(self) -> Array:
         return _hessian.first_order_scales(self, self.column_norms**2, self.profile.n_live)
 
@@ -237,3 +243,8 @@ class LinearObjective(Objective):
 @reads_rows
 def _column_squares(shard: Shard) -> Array:
     return shard.X.column_squares(shard.costs)
+
+
+@reads_rows
+def _row_squares(shard: Shard, weights: Array) -> Array:
+    return shard.stored.row_squares(weights)

@@ -84,6 +84,10 @@ class LinearPoint(Point):
     def hessian(self) -> Array:
         return _hessian.hessian(self.objective, self.curvature)
 
+    def thinned_hessian(self, share: float) -> Array:
+        """An estimate from this share of the rows."""
+        return _hessian.hessian(self.objective, self.curvature, share)
+
     def preconditioner(self) -> Operator:
         return _hessian.preconditioner(self.objective, self.curvature)
 

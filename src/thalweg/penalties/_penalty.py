@@ -91,7 +91,8 @@ class Penalty:
         return np.where(falling, -self.lasso, self.lasso), lower, upper
 
     def _bend(self, u: Array, v: Array) -> float:
-        return float(u @ (self.ridge * v) if np.ndim(self.ridge) else self.ridge * (u @ v))
+        ridge = self.ridge
+        return float(u @ (ridge * v) if isinstance(ridge, np.ndarray) else ridge * (u @ v))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ _AGAINST_PROX_NEWTON = 6
 _AGAINST_CHEAP_LAGRANGIAN = 40
 _AGAINST_COSTLY_LAGRANGIAN = 200
 _WHEN_WIDE = 100  # With more features than rows, a large C slows only the primal methods.
+_FEW_ROWS = 100  # CG ends within a product for each row, and a sweep of so few is all overhead.
 _HOPELESS_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not worth a try.
 _HOPELESS_UNDER_L1 = 30.0  # The same, for the stiffness that is left beside the centre.
 _SMALL_QR, _LARGE_QR, _QR_PASSES = 2e6, 1e9, 300  # The first two in the units of `Matrix`.
@@ -90,8 +91,9 @@ def _patience_with_dual_ascent(f: LinearObjective) -> int:
         worthwhile = Trait.SMOOTH in f.traits and softened < _HOPELESS_UNDER_L1
         return _AGAINST_PROX_NEWTON if worthwhile and not newton_is_cheap else 0
     if Trait.SMOOTH in f.traits:
-        wide = f.shape[0] > f.profile.n_rows
-        return 0 if newton_is_cheap else _WHEN_WIDE if wide else _AGAINST_NEWTON_CG
+        if newton_is_cheap or f.profile.n_rows < _FEW_ROWS:
+            return 0
+        return _WHEN_WIDE if f.shape[0] > f.profile.n_rows else _AGAINST_NEWTON_CG
     if not newton_is_cheap:
         return _AGAINST_COSTLY_LAGRANGIAN
     return _AGAINST_CHEAP_LAGRANGIAN if f.profile.stiffness < _HOPELESS_STIFFNESS else 0

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import blas, lapack
 
-from thalweg._types import EPSILON, Array
+from thalweg._types import EPSILON, Array, Operator
 from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._matrix import BLAS_FLOP_COST, slices
 from thalweg.objectives._hessian import ridge
@@ -19,6 +21,7 @@ from thalweg.solvers._solver import Iterate, Solver
 
 _PANEL_ENTRIES = 2**17  # A panel of rows stays in cache, and X is never copied whole.
 _RANK = 16 * EPSILON  # A direction that is weaker than this, among unit columns, is rounding.
+_REGULAR = 1e-8  # A reciprocal condition number.
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,21 @@ class QR(Solver):
             R = top[:, :-1]
             lengths = np.linalg.norm(R, axis=0)
             units = np.divide(1, lengths, out=np.zeros(f.size), where=lengths > 0)
-            step = _shortest(R := R * units, top[:, -1])
+            solve, solve_transposed = _solvers(R := R * units)
+            step = solve(top[:, -1])
             if not (gain := float(np.sum(np.square(R @ step)))) < last / 2:
                 return
             point, last = f.at(point.w + units * step), gain
-            correction = _shortest(R, _shortest(R.T, units * point.gradient / 2))
+            correction = solve(solve_transposed(units * point.gradient / 2))
             point = f.at(point.w - units * correction)
             yield Iterate(point, slackness=0.0)
+
+
+def _solvers(R: Array) -> tuple[Operator, Operator]:
+    """For Rx = b and Rᵀx = b. Substitution is much faster, but needs R to be far from singular."""
+    if len(R) == len(R.T) and lapack.dtrcon(R)[0] > _REGULAR:
+        return partial(blas.dtrsv, R), partial(blas.dtrsv, R, trans=True)
+    return partial(_shortest, R), partial(_shortest, R.T)
 
 
 def _shortest(A: Array, b: Array) -> Array:
