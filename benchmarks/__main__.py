@@ -38,13 +38,17 @@ def _speed(folder):
     return "performance.md", {"speed": report.speed_table(races), "machine": report.machine()}
 
 
+def _further(folder):
+    return "performance.md", {"further": report.speed_table(_races(folder, rows.FURTHER))}
+
+
 def _held_out(folder):
     return "performance.md", {"held out": report.speed_table(_races(folder, rows.HELD_OUT))}
 
 
 def _choices(folder):
     measured = {}
-    for row in rows.ROWS + rows.HELD_OUT:
+    for row in rows.ALL:
         X, y = rows.load(folder, row.dataset)
         measured[row] = choices.arrivals(row.solved(X, y), X, y), choices.threads(row, X, y)
     return "performance.md", {"choices": report.choices_table(measured)}
@@ -89,7 +93,7 @@ def _solvers(folder):
 PARTS = {
     part.__name__.lstrip("_"): part
     for part in (
-        *(_speed, _held_out, _choices, _limits, _memory),
+        *(_speed, _further, _held_out, _choices, _limits, _memory),
         *(_overheads, _epochs, _ordered, _evaluations, _solvers),
     )
 }
@@ -104,7 +108,7 @@ def main():
     options = parser.parse_args()
     if forced := {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
         parser.error(f"unset {' and '.join(sorted(forced))}, so that BLAS picks its own kernel")
-    chosen = [row for row in rows.ROWS + rows.HELD_OUT if (options.rows or "") in row.name]
+    chosen = [row for row in rows.ALL if (options.rows or "") in row.name]
     if not chosen or not options.data.is_dir():
         parser.error(f"{options.data} is not a folder" if chosen else "no row has such a name")
 

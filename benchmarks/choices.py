@@ -20,6 +20,8 @@ def arrivals(row, X, y):
     few = row.estimator(tol=1).fit(X, y).coef_.size <= FEW_WEIGHTS
     solvers = ["auto", *CONTENDERS, *FOR_FEW_WEIGHTS * few, *FOR_L1 * (row.penalty == "l1")]
     times = {accuracy: dict.fromkeys(solvers, math.inf) for accuracy in ACCURACIES}
+    for solver in solvers:  # Compiles.
+        _trace(row, X, y, solver=solver, max_iter=3)
     last, repeat = times[ACCURACIES[-1]], 0
     while repeat == 0 or (repeat < MOST_REPEATS and repeat * last["auto"] < REPEAT_SECONDS):
         for solver in solvers:

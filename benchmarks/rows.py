@@ -92,7 +92,7 @@ ROWS = [
     Row("squared", "imdb", 0.1, 2580.98967181, cap=10, penalty="l1"),
     Row("hinge", "news20", 1, 1956.381685, cap=30, joint=True),
 ]
-HELD_OUT = [
+FURTHER = [
     Row("logistic", "ijcnn1", 1000, None, cap=3, intercept=True),
     Row("squared_hinge", "ijcnn1", 0.01, None, cap=3),
     Row("hinge", "ijcnn1", 10, None, cap=3),
@@ -102,19 +102,38 @@ HELD_OUT = [
     Row("logistic", "generated", 10, None, cap=15, intercept=True),
     Row("logistic", "generated", 0.3, None, cap=15, penalty="l1"),
 ]
-"""Rows that no setting was tuned on."""
+"""Other data, other values of C, and intercepts."""
+HELD_OUT = [
+    Row("squared_hinge", "letter-binary", 1, None, cap=3, intercept=True),
+    Row("logistic", "news20-binary", 1000, None, cap=5),
+    Row("hinge", "news20-binary", 0.1, None, cap=3),
+    Row("logistic", "bike-sharing", 100, None, cap=3, intercept=True),
+    Row("squared_hinge", "california-housing", 0.01, None, cap=3, intercept=True),
+    Row("logistic", "wine-quality", 1, None, cap=3, joint=True, intercept=True),
+]
+"""Rows that have been neither profiled nor tuned on. Move a row out before doing either."""
+ALL = ROWS + FURTHER + HELD_OUT
 
 FILES = {"a9a": "a9a.xz", "ijcnn1": "ijcnn1.xz", "letter": "letter.scale.xz"}
-TABLE_TARGETS = {"adult": "income", "leukemia": "label"}
+TABLE_TARGETS = {
+    "adult": "income",
+    "leukemia": "label",
+    "bike-sharing": "cnt",
+    "california-housing": "MedHouseVal",
+    "wine-quality": "quality",
+}
+AMOUNTS = "cnt", "MedHouseVal"  # The label is whether one is above the median.
 
 
 @functools.lru_cache(maxsize=1)
 def load(folder: Path, dataset: str):
     """X in float64, and y as ±1 or as class numbers from 0."""
-    if dataset.startswith("fashion"):
+    if dataset.endswith("-binary"):
+        X, y = load(folder, dataset.removesuffix("-binary"))
+        y = y < (y.max() + 1) // 2
+    elif dataset == "fashion":
         X = _idx(folder / "fashion-mnist/train-images-idx3-ubyte.gz", 16).reshape(-1, 784) / 255
         y = _idx(folder / "fashion-mnist/train-labels-idx1-ubyte.gz", 8)
-        y = y < 5 if dataset == "fashion-binary" else y
     elif dataset == "imdb":
         train = tw.read_libsvm(folder / "imdb/train.svm.xz")
         test = tw.read_libsvm(folder / "imdb/test.svm.xz", n_features=train.X.shape[1])
@@ -124,6 +143,7 @@ def load(folder: Path, dataset: str):
     elif dataset in TABLE_TARGETS:
         table = pd.read_csv(folder / dataset / "train.csv.xz")
         y = table.pop(TABLE_TARGETS[dataset]).to_numpy()
+        y = y > np.median(y) if TABLE_TARGETS[dataset] in AMOUNTS else y
         X = np.ascontiguousarray(pd.get_dummies(table), np.float64)
     else:
         data = tw.read_libsvm(folder / dataset / FILES.get(dataset, "train.svm.xz"))
