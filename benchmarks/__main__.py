@@ -11,6 +11,7 @@ from benchmarks import (
     epochs,
     evaluations,
     limits,
+    migrating,
     ordered,
     overheads,
     report,
@@ -70,6 +71,12 @@ def _overheads(folder):
     return "performance.md", {"overheads": table, "small": report.small_table(overheads.small())}
 
 
+def _migrating(folder):
+    classes = report.classes_table(migrating.classes(folder))
+    programs = report.programs_table(migrating.programs())
+    return "performance.md", {"classes": classes, "programs": programs}
+
+
 def _epochs(folder):
     return "performance.md", {"epochs": report.epochs_table(epochs.seconds(folder))}
 
@@ -94,7 +101,7 @@ PARTS = {
     part.__name__.lstrip("_"): part
     for part in (
         *(_speed, _further, _held_out, _choices, _limits, _memory),
-        *(_overheads, _epochs, _ordered, _evaluations, _solvers),
+        *(_overheads, _migrating, _epochs, _ordered, _evaluations, _solvers),
     )
 }
 

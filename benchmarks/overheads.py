@@ -73,17 +73,17 @@ def start_up(folder):
     with tempfile.TemporaryDirectory() as scratch:
         train = [*thalweg, "train", folder / "imdb/train.svm.xz", "-o", Path(scratch, "model")]
         empty_cache = {"NUMBA_CACHE_DIR": scratch}
-        (first,) = least(_process(train, empty_cache), repeats=1)
-        (later,) = least(_process(train, empty_cache))
+        (first,) = least(process(train, empty_cache), repeats=1)
+        (later,) = least(process(train, empty_cache))
     help_, small, peer = least(
-        _process([*thalweg, "--help"]),
-        _process([sys.executable, "-c", ours]),
-        _process([sys.executable, "-c", theirs]),
+        process([*thalweg, "--help"]),
+        process([sys.executable, "-c", ours]),
+        process([sys.executable, "-c", theirs]),
     )
     return help_, first, later, small, peer
 
 
-def _process(command, settings=None):
+def process(command, settings=None):
     environment = os.environ | (settings or {})
     return lambda: subprocess.run(command, env=environment, check=True, capture_output=True)
 

@@ -115,6 +115,28 @@ def overheads_table(reading, start_up):
     return _table(["Work", "Ours", "scikit-learn", "Ratio"], lines)
 
 
+def classes_table(results):
+    lines = [
+        [f"`{name}`", *(f"**{ratio:.1f}×**, {excess:.0e}" for ratio, excess in by_set.values())]
+        for name, by_set in results.items()
+    ]
+    return _table(["Class", *next(iter(results.values()))], lines)
+
+
+def programs_table(results):
+    lines = [
+        [
+            f"{size / 1e6:,.0f}",
+            f"`{flags}`",
+            f"{theirs:.2f}",
+            f"{ours:.2f}",
+            f"**{theirs / ours:.2f}×**",
+        ]
+        for size, flags, ours, theirs in results
+    ]
+    return _table(["File (MB)", "Flags", "LIBLINEAR (s)", "Ours (s)", "Ratio"], lines)
+
+
 def epochs_table(seconds):
     lines = [
         [

@@ -7,7 +7,10 @@ import thalweg as tw
 NAMES = {
     tw: "Comparison Dataset DerivativeCheck LinearClassifier Result check_derivatives compare load "
     "losses minimize penalties plot_losses plot_paths read_libsvm save solvers LinearRegressor "
-    "OrdinalClassifier LinearRanker TaxonomyClassifier LinearOneClassSVM Summary metrics",
+    "OrdinalClassifier LinearRanker TaxonomyClassifier LinearOneClassSVM Summary metrics "
+    "compat",
+    tw.compat: "LogisticRegression LinearSVC LinearSVR Ridge RidgeClassifier Lasso ElasticNet "
+    "SGDClassifier SGDRegressor",
     tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge Huber Quantile "
     "EpsilonInsensitive SquaredEpsilonInsensitive Poisson Gamma Tweedie",
     tw.penalties: "L1 L2 ElasticNet Penalty",

@@ -1,14 +1,14 @@
 """Train models by minimising R(w) + C·Σ loss, fast and with a proof of how close the fit came.
 
-The public names are those in `__all__` here and in `losses`, `penalties`, `solvers` and `metrics`.
-Any module whose name starts with an underscore is internal.
+The public names are those in `__all__` here and in `losses`, `penalties`, `solvers`, `metrics` and
+`compat`. Any module whose name starts with an underscore is internal.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from thalweg import losses, metrics, penalties, solvers
+    from thalweg import compat, losses, metrics, penalties, solvers
     from thalweg.estimators._linear_classifier import LinearClassifier
     from thalweg.estimators._linear_ranker import LinearRanker
     from thalweg.estimators._linear_regressor import LinearRegressor
@@ -38,6 +38,7 @@ __all__ = [
     "TaxonomyClassifier",
     "check_derivatives",
     "compare",
+    "compat",
     "load",
     "losses",
     "metrics",

@@ -216,6 +216,14 @@ def inspect(
     _commands.inspect(model, top, json)
 
 
+@app.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
+def liblinear(words: Annotated[list[str] | None, Argument()] = None) -> None:
+    """Run train or predict with LIBLINEAR's flags and files."""
+    from thalweg.cli import _liblinear
+
+    _liblinear.run(words or [])
+
+
 def _without(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
     """A command's arguments that are not its own, but the estimator's."""
     return {name: value for name, value in arguments.items() if name not in own}

@@ -1,8 +1,6 @@
 """What the commands do."""
 
 import contextlib
-import errno
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -26,7 +24,7 @@ def train(
     as_json: bool,
     others: list[Path | None],
 ) -> None:
-    _check_destination(output, source, validation, *others)
+    _output.check_destination(output, source, validation, *others)
     data, arguments = _inputs.for_training(model, source, validation, "val", index_base)
     model.set_params(verbose=sys.stderr.isatty()).fit(data.X, **arguments)
     save(model.set_params(verbose=False), output)
@@ -49,7 +47,7 @@ def race(
     as_json: bool,
 ) -> None:
     if plot is not None:
-        _check_destination(plot, source, test)
+        _output.check_destination(plot, source, test)
         check_can_draw(plot)
     data, arguments = _inputs.for_training(model, source, test, "test", index_base)
     result = compare(
@@ -68,7 +66,7 @@ def predict(
     if str(output) == "-":
         output = None
     if output is not None:
-        _check_destination(output, source, path)
+        _output.check_destination(output, source, path)
     model = load(path)
     if proba and not hasattr(model, "predict_proba"):
         raise ValueError(f"{path} was not trained to give probabilities: use --scores instead.")
@@ -120,16 +118,3 @@ def _summary(run: Run) -> dict[str, Any]:
         "order": run.order,
         "rate": run.rate,
     }
-
-
-def _check_destination(output: Path, *inputs: str | Path | None) -> None:
-    """Fail before the work, not after it."""
-    if str(output) == "-":
-        raise ValueError("A model or a picture needs a file's name, not -.")
-    paths = ["/dev/stdin" if path == "-" else path for path in inputs if path]
-    if output.is_file() and any(os.path.exists(path) and output.samefile(path) for path in paths):
-        raise ValueError(f"{output} is also an input: write to another file.")
-    if output.is_dir():
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), output)
-    if not output.exists() and not os.access(output.parent, os.W_OK):
-        raise ValueError(f"{output.parent} is not a folder that can be written to.")

@@ -1,9 +1,12 @@
-"""Results as text."""
+"""Results as text, and where they may be written."""
 
 import csv
+import errno
 import io
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,6 +25,19 @@ def write_table(rows: Iterable[Iterable[Any]], file: BinaryIO) -> None:
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
     file.write(text.getvalue().encode())
     file.flush()
+
+
+def check_destination(output: Path, *inputs: str | Path | None) -> None:
+    """Fail before the work, not after it."""
+    if str(output) == "-":
+        raise ValueError("A model or a picture needs a file's name, not -.")
+    paths = ["/dev/stdin" if path == "-" else path for path in inputs if path]
+    if output.is_file() and any(os.path.exists(path) and output.samefile(path) for path in paths):
+        raise ValueError(f"{output} is also an input: write to another file.")
+    if output.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), output)
+    if not output.exists() and not os.access(output.parent, os.W_OK):
+        raise ValueError(f"{output.parent} is not a folder that can be written to.")
 
 
 def label(value: Any) -> str:

@@ -96,6 +96,13 @@ class Labelled(ClassifierMixin, Supervised):
         super()._check_loaded()
 
 
+def log_probabilities(scores: Array, joint: bool) -> Array:
+    """From a column of scores for each class, or from a single column for two."""
+    if scores.shape[1] == 1:
+        return np.asarray(log_expit(np.column_stack([-scores, scores])))
+    return log_softmax(scores if joint else log_expit(scores), axis=1)
+
+
 def _has_probabilities(model: "Classifier") -> bool:
     if not (model.probability or model._is_logistic):
         raise AttributeError("Probabilities need the logistic loss, or probability=True.")
@@ -124,12 +131,10 @@ class Classifier(Labelled):
             raise ValueError(
                 "Probabilities are calibrated only at the end of a fit with probability=True."
             )
-        if self._is_binary:
-            return log_expit(np.column_stack([-scores, scores]))
         if getattr(self, "multilabel_", None):
             return log_expit(scores)
         joint = getattr(self, "multiclass_", "joint") == "joint" and calibration is None
-        return log_softmax(scores if joint else log_expit(scores), axis=1)
+        return log_probabilities(scores, joint)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:

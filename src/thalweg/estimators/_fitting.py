@@ -42,6 +42,7 @@ class Solution(NamedTuple):
     weights: Array  # A row for each feature, then the intercept.
     duals: Duals | None = None
     errors: _inference.Errors | str | None = None  # Text says why there are none.
+    report: Report | None = None
 
 
 class Plan(NamedTuple):
@@ -67,6 +68,11 @@ class Problem(NamedTuple):
     targets: Callable[[], Any]  # Deferred, so that a thousand classes do not need them at once.
     start: Solution | None = None
     validation: Validation | None = None  # Its score takes a `Solution`'s weights.
+    factors: Callable[[], Array | float] | None = None  # On the plan's costs.
+
+    def own(self, plan: Plan) -> Plan:
+        """The plan with this problem's costs."""
+        return plan if self.factors is None else plan._replace(costs=plan.costs * self.factors())
 
 
 def fit_all(
@@ -75,13 +81,13 @@ def fit_all(
     """A single problem shares its rows among the threads. Several take a thread each."""
     if len(problems) == 1:
         monitor.expect([math.inf])
-        results = [_fit(plan, problems[0], 0, threads, monitor)]
+        solutions = [_fit(plan, problems[0], 0, threads, monitor)]
     else:
         alone = Threads(1)
-        monitor.expect([_objective(plan, p.targets(), alone).null.value for p in problems])
+        monitor.expect([_objective(p.own(plan), p.targets(), alone).null.value for p in problems])
         futures = [threads.submit(_fit, plan, p, k, alone, monitor) for k, p in enumerate(problems)]
-        results = [future.result() for future in futures]
-    return [solution for solution, _ in results], monitor.report([report for _, report in results])
+        solutions = [future.result() for future in futures]
+    return solutions, monitor.report([each.report for each in solutions if each.report])
 
 
 def _objective(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
@@ -99,10 +105,8 @@ def _objective(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
     return replace(f, baseline=plan.baseline)
 
 
-def _fit(
-    plan: Plan, problem: Problem, number: int, threads: Threads, monitor: Monitor
-) -> tuple[Solution, Report]:
-    f = _objective(plan, targets := problem.targets(), threads)
+def _fit(plan: Plan, problem: Problem, number: int, threads: Threads, monitor: Monitor) -> Solution:
+    f = _objective(problem.own(plan), targets := problem.targets(), threads)
     check_applies(plan.solver, f)
     keyed = plan.keep_duals and plan.loss.rowwise
     key = (plan.loss.domain, len(targets), zlib.crc32(targets.tobytes())) if keyed else None
@@ -122,7 +126,7 @@ def _fit(
     assert isinstance(best.point, LinearPoint)
     duals = Duals(key, f.blocks.gather(best.dual)) if keyed and best.dual else None
     errors = plan.sample and _inference.errors(best.point, report, plan.sample, to_users)
-    return Solution(to_users(best.point.w), duals, errors), report
+    return Solution(to_users(best.point.w), duals, errors, report)
 
 
 def for_users(f: LinearObjective, X: Matrix, w: Array) -> Array:

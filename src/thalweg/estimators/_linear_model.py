@@ -131,9 +131,14 @@ class LinearModel(BaseEstimator):
     def _scores(self, X: Any) -> Array:
         """X·coef_ᵀ, plus the intercept if there is one."""
         check_is_fitted(self, "coef_")
-        X = checked_features(self, X, reset=False)
-        with np.errstate(all="ignore"):
-            scores: Array = X @ vars(self)["coef_"].T + getattr(self, "intercept_", 0.0)
-        if not np.isfinite(scores).all():
-            raise bad_entry(X, int(np.argwhere(~np.isfinite(scores))[0, 0]))
-        return scores
+        return linear_scores(self, X, vars(self)["coef_"])
+
+
+def linear_scores(model: Any, X: Any, coef: Array) -> Array:
+    """The scores of a fitted model. An entry of X that spoils them is named."""
+    X = checked_features(model, X, reset=False)
+    with np.errstate(all="ignore"):
+        scores: Array = X @ coef.T + getattr(model, "intercept_", 0.0)
+    if not np.isfinite(scores).all():
+        raise bad_entry(X, int(np.argwhere(~np.isfinite(scores))[0, 0]))
+    return scores

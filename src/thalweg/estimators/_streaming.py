@@ -54,7 +54,6 @@ def learn(model: Any, given: Rows, read: Callable[[Rows], Rows], n_rows: int | N
     with model._threads() as threads:
         matrix = as_matrix(X, bool(model.fit_intercept), threads, streamed=True)
         plan, problems = model._pose(matrix, rows, Control(model.tol))
-        plan = plan._replace(solver=stream_solver(plan.solver))
         problems = model._started(plan, problems, old)
         past = getattr(model, "_stream", None)
         solutions, report, stream = _learn_all(
@@ -78,7 +77,7 @@ def _learn_all(
     streams = past.streams if past and past.settings == settings else [None] * len(problems)
 
     def advance(problem: Problem, stream: Stream | None) -> tuple[Solution, Stream, float, float]:
-        whole = Shard(plan.X, plan.loss, problem.targets(), plan.costs)
+        whole = Shard(plan.X, plan.loss, problem.targets(), problem.own(plan).costs)
         blocks = LocalBlocks([0, plan.X.n_rows], Threads(1))
         f = LinearObjective.in_memory(whole, plan.penalty, blocks, np.zeros(plan.score_shape))
         check_applies(solver, f)

@@ -55,6 +55,14 @@ class Dataset:
     n_ignored: int = 0
 
 
+class LineError(ValueError):
+    """Malformed text, with the number of its line."""
+
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+
+
 def read_libsvm(
     source: str | os.PathLike[str] | IO[bytes],
     *,
@@ -194,7 +202,8 @@ class _Table:
         try:
             piece = parsed.result()
         except _BadTokenError as error:
-            raise ValueError(f"{self.name}, line {self.n_lines + error.line}: {error}.") from None
+            line = self.n_lines + error.line
+            raise LineError(f"{self.name}, line {line}: {error}.", line) from None
         before = np.array([self.n_lines + 1, 0, len(self.labels), len(self.values)])
         _extend(self.rows, piece.rows + before)
         _extend(self.labels, piece.labels)
@@ -239,7 +248,8 @@ class _Table:
 
     def _refuse(self, faulty: Array, fault: str) -> None:
         if faulty.any():
-            raise ValueError(f"{self.name}, line {self.rows[faulty.argmax(), 0]} {fault}.")
+            line = int(self.rows[faulty.argmax(), 0])
+            raise LineError(f"{self.name}, line {line} {fault}.", line)
 
 
 def _extend(array: Array, more: Array) -> None:

@@ -1,0 +1,165 @@
+"""LIBLINEAR's `train` and `predict`. Flags such as -w-1 follow its rules, so not Typer's."""
+
+import math
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.cli._inputs import notice
+from thalweg.cli._output import check_destination
+from thalweg.compat._liblinear_model import KINDS, Model
+from thalweg.compat._liblinear_training import Training
+from thalweg.formats._libsvm import Dataset, LineError, read_libsvm
+from thalweg.workflows._atomic import replacing
+
+USAGE = """\
+Usage: thalweg liblinear train [options] DATA [MODEL]
+       thalweg liblinear predict [-b 1] [-q] DATA MODEL OUTPUT
+
+train:
+  -s N        The objective; 1.
+                0, 7  logistic         5  squared hinge with l1   11, 12  squared SVR
+                1, 2  squared hinge    6  logistic with l1        13      SVR
+                3     hinge            4  Crammer-Singer          21      one-class
+  -c C        The summed loss's weight against the penalty; 1.
+  -p WIDTH    SVR's free residual; 0.1.
+  -n NU       One-class: the share of outliers; 0.5.
+  -e TOL      LIBLINEAR's tolerance, which becomes a proven gap of 1e-6 or less.
+  -B VALUE    Add a constant feature, unless VALUE is negative; -1.
+  -R          Leave its weight unpenalised. It needs -B 1, and -s 0, 2, 5, 6 or 11.
+  -wL WEIGHT  A factor on C for the label L.
+  -m THREADS  By default, all usable cores.
+  -q          Print nothing.
+
+predict:
+  -b 1        Write each label's probability too, for -s 0, 6 or 7.
+  -q          Print nothing."""
+_SETTINGS = {"-c": "C", "-p": "epsilon", "-n": "nu", "-e": "tolerance", "-B": "bias"}
+_WEIGHT = re.compile(r"-w([-+]?\d+)")
+
+Flags = list[tuple[str, float]]
+
+
+def run(words: list[str]) -> None:
+    if {"-h", "--help"} & {*words}:
+        print(USAGE)
+    elif words[:1] == ["train"]:
+        _train(*_parse(words[1:], switches="qRC", least=1, most=2))
+    elif words[:1] == ["predict"]:
+        _predict(*_parse(words[1:], switches="q", least=3, most=3))
+    else:
+        _exit_with_usage()
+
+
+def _exit_with_usage() -> None:
+    print(USAGE)
+    sys.exit(1)
+
+
+def _parse(words: list[str], switches: str, least: int, most: int) -> tuple[Flags, list[str]]:
+    """The flags with their numbers, and the files that follow them."""
+    flags = []
+    while words and words[0].startswith("-") and words[0] != "-":
+        flag, *words = words
+        text = "1" if flag[1:] in [*switches] else words.pop(0) if words else ""
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise ValueError(f"{flag} needs a number after it, not {text!r}.")
+        flags.append((flag, number))
+    if len(words) < least:
+        _exit_with_usage()
+    if late := [word for word in words[:most] if word.startswith("-") and word != "-"]:
+        raise ValueError(f"Options such as {late[0]} must come before the files.")
+    if words[most:]:
+        notice(f"As in LIBLINEAR, what follows the files is ignored: {' '.join(words[most:])}.")
+    return flags, words[:most]
+
+
+def _training(flags: Flags) -> Training:
+    settings: dict[str, Any] = {}
+    weights: dict[int, float] = {}
+    for flag, number in flags:
+        if flag in _SETTINGS:
+            settings[_SETTINGS[flag]] = number
+        elif found := _WEIGHT.fullmatch(flag):
+            weights[int(found[1])] = weights.get(int(found[1]), 1.0) * number
+        elif flag == "-s":
+            if number not in KINDS:
+                raise ValueError(f"-s must be one of {', '.join(map(str, KINDS))}, not {number:g}.")
+            settings["kind"] = KINDS[int(number)]
+        elif flag == "-m":
+            settings["threads"] = int(number)
+        elif flag == "-R":
+            settings["free_bias"] = True
+        elif flag in ("-v", "-C"):
+            raise ValueError(f"{flag} is not supported: thalweg does not cross-validate.")
+        elif flag != "-q":
+            raise ValueError(f"unknown option: {flag}")
+    return Training(**settings, class_weights=weights)
+
+
+def _train(flags: Flags, files: list[str]) -> None:
+    training, source = _training(flags), files[0]
+    path = Path(files[1] if files[1:] else f"{Path(source).name}.model")
+    check_destination(path, source)
+    data = _read(source, n_jobs=training.threads)
+    model, results = training.run(data.X, data.y)
+    with replacing(path) as file:
+        model.write(file)
+    if "-q" not in dict(flags):
+        print(*results, sep="\n")
+
+
+def _predict(flags: Flags, files: list[str]) -> None:
+    given, (source, path, output) = dict(flags), files
+    if strangers := sorted(given.keys() - {"-b", "-q"}):
+        raise ValueError(f"unknown option: {strangers[0]}")
+    check_destination(Path(output), source, path)
+    model = Model.read(path)
+    if given.get("-b") and model.kind.loss != "logistic":
+        raise ValueError(f"-b 1 needs a logistic model, but {path} is {model.kind.name}.")
+    data = _read(source, n_features=model.n_features)
+    predicted = model.predict(scores := model.scores(data.X))
+    if given.get("-b"):
+        lines = [" ".join(["labels", *map(str, model.labels)])]
+        for label, row in zip(predicted, model.probabilities(scores).tolist(), strict=True):
+            lines.append(" ".join([str(label), *(f"{share:g}" for share in row)]))
+    else:
+        lines = [f"{value:.17g}" for value in predicted.tolist()]
+    with replacing(output) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())
+    if "-q" not in given:
+        print((_errors if model.kind.regression else _accuracy)(predicted, data.y))
+
+
+def _read(source: str, **settings: Any) -> Dataset:
+    try:
+        data = read_libsvm(source, index_base=1, multilabel=False, **settings)
+    except LineError as error:
+        print(f"Wrong input format at line {error.line}", file=sys.stderr)
+        raise
+    if data.y is None:
+        raise ValueError(f"{source} has no labels.")
+    return data
+
+
+def _accuracy(predicted: Array, y: Array) -> str:
+    right = np.count_nonzero(predicted == y)
+    return f"Accuracy = {right / len(y) * 100:g}% ({right}/{len(y)})"
+
+
+def _errors(predicted: Array, y: Array) -> str:
+    ours, theirs = predicted - predicted.mean(), y - y.mean()
+    with np.errstate(all="ignore"):
+        correlation = (ours @ theirs) ** 2 / (ours @ ours) / (theirs @ theirs)
+    return (
+        f"Mean squared error = {np.mean((predicted - y) ** 2):g} (regression)\n"
+        f"Squared correlation coefficient = {correlation:g} (regression)"
+    )

@@ -1,0 +1,127 @@
+"""LIBLINEAR's solver numbers, its model file, and its rules of prediction."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Self
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.estimators._classifier import log_probabilities
+
+
+class Kind(NamedTuple):
+    """What a `-s` number stands for."""
+
+    name: str
+    loss: str
+    penalty: str
+    tolerance: float  # The default of -e.
+    dual: bool  # LIBLINEAR then prints the dual objective, and cannot free the bias.
+
+    @property
+    def regression(self) -> bool:
+        return "SVR" in self.name
+
+
+KINDS = {
+    0: Kind("L2R_LR", "logistic", "l2", 0.01, False),
+    1: Kind("L2R_L2LOSS_SVC_DUAL", "squared_hinge", "l2", 0.1, True),
+    2: Kind("L2R_L2LOSS_SVC", "squared_hinge", "l2", 0.01, False),
+    3: Kind("L2R_L1LOSS_SVC_DUAL", "hinge", "l2", 0.1, True),
+    4: Kind("MCSVM_CS", "hinge", "l2", 0.1, True),
+    5: Kind("L1R_L2LOSS_SVC", "squared_hinge", "l1", 0.01, False),
+    6: Kind("L1R_LR", "logistic", "l1", 0.01, False),
+    7: Kind("L2R_LR_DUAL", "logistic", "l2", 0.1, True),
+    11: Kind("L2R_L2LOSS_SVR", "squared_epsilon_insensitive", "l2", 1e-4, False),
+    12: Kind("L2R_L2LOSS_SVR_DUAL", "squared_epsilon_insensitive", "l2", 0.1, True),
+    13: Kind("L2R_L1LOSS_SVR_DUAL", "epsilon_insensitive", "l2", 0.1, True),
+    21: Kind("ONECLASS_SVM", "quantile", "l2", 0.01, True),
+}
+JOINT, ONE_CLASS = KINDS[4], KINDS[21]
+_BY_NAME = {kind.name: kind for kind in KINDS.values()}
+_KEYS = "solver_type", "nr_class", "label", "nr_feature", "bias", "rho"
+
+
+@dataclass(frozen=True)
+class Model:
+    """The content of a model file."""
+
+    kind: Kind
+    labels: list[int]  # Empty unless it classifies.
+    weights: Array  # A row for each feature and for any bias, and a column for each score.
+    bias: float  # The constant feature's value, or negative if there is none.
+    rho: float = 0.0
+
+    @property
+    def n_features(self) -> int:
+        return len(self.weights) - (self.bias >= 0)
+
+    def scores(self, X: Any) -> Array:
+        """Each sum runs in LIBLINEAR's order, with the bias last, so that ties fall alike."""
+        scores: Array = X @ self.weights[: self.n_features]
+        return scores + self.bias * self.weights[-1] if self.bias >= 0 else scores - self.rho
+
+    def predict(self, scores: Array) -> Array:
+        if self.kind.regression:
+            return scores[:, 0]
+        labels = np.array(self.labels or [1, -1])
+        return np.asarray(labels[1 - (scores[:, 0] > 0) if len(labels) == 2 else scores.argmax(1)])
+
+    def probabilities(self, scores: Array) -> Array:
+        if len(self.labels) == 1:
+            return np.ones_like(scores)
+        towards_last = -scores if len(self.labels) == 2 else scores
+        return np.asarray(np.exp(log_probabilities(towards_last, joint=False)))
+
+    def write(self, file: BinaryIO) -> None:
+        header = {
+            "solver_type": self.kind.name,
+            "nr_class": len(self.labels) or 2,
+            "label": " ".join(map(str, self.labels)),
+            "nr_feature": self.n_features,
+            "bias": f"{self.bias:.17g}",
+            "rho": f"{self.rho:.17g}" if self.kind == ONE_CLASS else "",
+        }
+        lines = [f"{key} {value}\n" for key, value in header.items() if value != ""]
+        line = "%.17g " * self.weights.shape[1] + "\n"
+        numbers = line * len(self.weights) % tuple(self.weights.ravel().tolist())
+        file.write("".join([*lines, "w\n", numbers]).encode())
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            return cls._parse(Path(path).read_text("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} is not a LIBLINEAR model: it is not text.") from None
+        except KeyError as error:
+            raise ValueError(f"{path} is not a LIBLINEAR model: it has no {error}.") from None
+        except ValueError as error:
+            raise ValueError(f"{path} is not a whole LIBLINEAR model: {error}.") from None
+
+    @classmethod
+    def _parse(cls, text: str) -> Self:
+        lines = (line.split() for line in text.splitlines() if line.strip())
+        header = {key: " ".join(rest) for key, *rest in itertools.takewhile(["w"].__ne__, lines)}
+        if strangers := [key for key in header if key not in _KEYS]:
+            raise ValueError(f"{strangers[0]!r:.40} is not a line of its header")
+        if (kind := _BY_NAME.get(header["solver_type"])) is None:
+            raise ValueError(f"the solver {header['solver_type']!r:.40} is unknown")
+        n_classes, bias = int(header["nr_class"]), float(header["bias"])
+        classifies = not (kind.regression or kind == ONE_CLASS)
+        labels = [int(label) for label in header["label"].split()] if classifies else []
+        if (len(labels) if classifies else 2) != n_classes or n_classes < 1:
+            raise ValueError(f"it has {len(labels)} labels, but nr_class {n_classes}")
+        if (n_features := int(header["nr_feature"])) < 1:
+            raise ValueError("it has no features")
+        n_rows = n_features + (bias >= 0)
+        n_scores = 1 if n_classes == 2 and kind != JOINT else n_classes
+        weights = np.array([*itertools.chain.from_iterable(lines)], np.float64)
+        if len(weights) != n_rows * n_scores or not text[-1].isspace():
+            raise ValueError(f"it needs {n_rows * n_scores:,} weights and then a line's end")
+        rho = float(header["rho"]) if kind == ONE_CLASS else 0.0
+        if not np.isfinite([*weights, bias, rho]).all():
+            raise ValueError("its numbers are not all finite")
+        return cls(kind, labels, weights.reshape(n_rows, n_scores), bias, rho)

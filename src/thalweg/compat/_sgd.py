@@ -1,0 +1,218 @@
+"""scikit-learn's SGD models. `fit` goes to their objective's optimum, and `partial_fit` steps."""
+
+import copy
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from thalweg import losses
+from thalweg._checks import check_positive
+from thalweg._types import Array
+from thalweg.compat._engines import AmountEngine, ClassEngine
+from thalweg.compat._face import AmountFace, ClassFace, Sparsifying, objective, table
+from thalweg.estimators._classifier import log_probabilities
+from thalweg.estimators._rollback import all_or_nothing
+from thalweg.estimators._rows import Rows, checked_features
+from thalweg.estimators._settings import as_floats
+from thalweg.estimators._streaming import learn
+
+_AMOUNT_LOSSES: dict[str, Any] = {
+    "squared_error": lambda _: losses.Squared(),
+    "huber": losses.Huber,
+    "epsilon_insensitive": losses.EpsilonInsensitive,
+    "squared_epsilon_insensitive": losses.SquaredEpsilonInsensitive,
+}
+_CLASS_LOSSES = {
+    "hinge": losses.Hinge(),
+    "log_loss": losses.Logistic(),
+    "modified_huber": losses.ModifiedHuber(),
+    "squared_hinge": losses.SquaredHinge(),
+}
+_HALVED = "squared_error", "huber"
+# Passive-aggressive steps are dual ascent on these losses, with C = eta0.
+_SOFTENED = {"hinge": "squared_hinge", "epsilon_insensitive": "squared_epsilon_insensitive"}
+_CHOICES = {
+    "penalty": ("l2", "l1", "elasticnet", None),
+    "learning_rate": ("constant", "optimal", "invscaling", "adaptive", "pa1", "pa2"),
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _SGD(Sparsifying):
+    loss: str
+    learning_rate: str
+    power_t: float
+    penalty: str | None = "l2"
+    alpha: float = 1e-4
+    l1_ratio: float | None = 0.15
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float | None = 1e-3
+    shuffle: bool = True
+    verbose: int = 0
+    epsilon: float = 0.1
+    random_state: Any = None
+    eta0: float = 0.01
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+    average: bool | int = False
+
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Fit to dense or sparse X. `report_` then holds the proof."""
+        intercept = as_floats("intercept_init", 0 if intercept_init is None else intercept_init)
+        start = None if coef_init is None else table(as_floats("coef_init", coef_init), intercept)
+        return self._fit(X, y, sample_weight, start)
+
+    def _check_settings(self) -> None:
+        if self.loss == "perceptron":
+            raise ValueError("The perceptron's loss is least at w = 0: use loss='hinge'.")
+        super()._check_settings()
+        if self.learning_rate in ("pa1", "pa2"):
+            check_positive("eta0", self.eta0)
+            if self.loss not in _SOFTENED:
+                raise ValueError(f"{self.learning_rate} needs the loss {' or '.join(_SOFTENED)}.")
+
+    def _settings(self, X: Any, n_rows: int, share: float = 1.0) -> dict[str, Any]:
+        """For the mean loss over this share of the rows."""
+        name = _SOFTENED[self.loss] if self.learning_rate == "pa2" else self.loss
+        loss = _CLASS_LOSSES.get(name) or _AMOUNT_LOSSES[name](self.epsilon)
+        scale = (0.5 if name in _HALVED else 1.0) / (share * n_rows)
+        if self.learning_rate in ("pa1", "pa2"):
+            settings = objective(1, 0, self.eta0)
+        elif self.penalty is None:
+            settings = objective(0, 0, scale)
+        else:
+            l1_ratio = {"l1": 1, "l2": 0}.get(self.penalty, self.l1_ratio)
+            settings = objective(self.alpha, l1_ratio, scale)
+        return settings | self._shared(X) | {"loss": loss}
+
+    def _fit_settings(self, X: Any) -> dict[str, Any]:
+        names = "early_stopping", "validation_fraction", "n_iter_no_change"
+        share = 1 - self.validation_fraction if self.early_stopping else 1.0
+        return self._settings(X, X.shape[0], share or math.inf) | {
+            n: getattr(self, n) for n in names
+        }
+
+    @all_or_nothing
+    def _step(self, fresh: Any, X: Any, y: Any, sample_weight: Any, read: Any) -> Self:
+        """An epoch on one chunk. `read` takes the engine and the rows, and checks the targets."""
+        self._check_settings()
+        if self.early_stopping:
+            raise ValueError("early_stopping must be False for partial_fit.")
+        X = checked_features(self, X, reset=not hasattr(self, "_learner"))
+        engine = copy.copy(getattr(self, "_learner", fresh))
+        # The mean loss is the same for any size of set, and a steady one keeps the steps' scale.
+        n_rows = getattr(self, "_n_rows", X.shape[0])
+        engine.set_params(**self._settings(X, n_rows), early_stopping=False, start=None)
+        if hasattr(self, "_learner"):
+            engine.set_params(start=self._start_if_changed(engine))
+        learn(engine, Rows(X, self._targets(y), sample_weight), partial(read, engine), n_rows)
+        self._take(engine, X.dtype, np.ones(n_rows))
+        return self
+
+    def _start_if_changed(self, engine: Any) -> Array | None:
+        """A stream goes on from the user's weights, if those have been set."""
+        now, left = (
+            table(self._dense_coef(), self.intercept_),
+            table(engine.coef_, engine.intercept_),
+        )
+        if np.array_equal(now, left.astype(now.dtype)):
+            return None
+        engine._stream = None
+        return now
+
+    def _shape_results(self, engine: Any, weights: Array) -> None:
+        self._learner, self._n_rows = engine, len(weights)
+        self.t_ = 1.0 + self.n_iter_ * engine.n_samples_seen_
+
+
+def _has_probabilities(model: "SGDClassifier") -> bool:
+    if model.loss not in ("log_loss", "modified_huber"):
+        raise AttributeError(f"Probabilities need log_loss or modified_huber, not {model.loss}.")
+    return True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SGDClassifier(ClassFace, _SGD):
+    """Minimise mean(weight·loss) + alpha·R(w), with the arguments of scikit-learn's class.
+
+    The settings of the steps have no effect, and neither has `max_iter`.
+    """
+
+    _choices: ClassVar = _CHOICES | {"loss": (*_CLASS_LOSSES, *_AMOUNT_LOSSES)}
+
+    loss: str = field(default="hinge", kw_only=False)
+    learning_rate: str = "optimal"
+    power_t: float = 0.5
+    n_jobs: int | None = None
+    class_weight: Any = None
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Take one stochastic epoch over a chunk. The first call needs all the `classes`."""
+        if isinstance(self.class_weight, str):
+            raise ValueError("class_weight cannot be balanced in a stream: give a dict of weights.")
+
+        def read(engine: ClassEngine, rows: Rows) -> Rows:
+            engine.own_weight = self.class_weight
+            return engine._read_chunk(classes, rows)
+
+        return self._step(ClassEngine(multiclass="ovr"), X, y, sample_weight, read)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each class."""
+        scores = self._scores(X)
+        if self.loss == "log_loss":
+            return np.asarray(np.exp(log_probabilities(scores, joint=False)))
+        shares = 1 + np.clip(np.hstack([-scores, scores]) if len(scores.T) == 1 else scores, -1, 1)
+        shares[~shares.any(axis=1)] = 1
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.predict_proba(X)))
+
+    def _engine(self, X: Any, y: Any, weights: Array) -> ClassEngine:
+        own = self._weights_by_count(y)
+        return ClassEngine(multiclass="ovr", own_weight=own, **self._fit_settings(X))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SGDRegressor(AmountFace, _SGD):
+    """Minimise mean(weight·loss) + alpha·R(w), with the arguments of scikit-learn's class.
+
+    The settings of the steps have no effect, and neither has `max_iter`.
+    """
+
+    _choices: ClassVar = _CHOICES | {"loss": tuple(_AMOUNT_LOSSES)}
+
+    loss: str = field(default="squared_error", kw_only=False)
+    learning_rate: str = "invscaling"
+    power_t: float = 0.25
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Take one stochastic epoch over a chunk."""
+        read = partial(AmountEngine._read, training=True)
+        return self._step(AmountEngine(), X, y, sample_weight, read)
+
+    def _engine(self, X: Any, y: Any, weights: Array) -> AmountEngine:
+        return AmountEngine(**self._fit_settings(X))
+
+    def _shape_results(self, engine: Any, weights: Array) -> None:
+        super()._shape_results(engine, weights)
+        self.coef_ = self.coef_[0]

@@ -1,0 +1,76 @@
+"""scikit-learn's faces of LIBLINEAR, in which the intercept is a penalised weight."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from thalweg._types import Array
+from thalweg.compat._engines import AmountEngine, ClassEngine
+from thalweg.compat._face import AmountFace, ClassFace, Face, Sparsifying
+from thalweg.estimators._settings import REGRESSION_LOSSES
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Machine(Face):
+    _keeps_float32 = False
+
+    dual: bool | str = "auto"
+    tol: float = 1e-4
+    C: float = 1.0
+    fit_intercept: bool = True
+    intercept_scaling: float = 1.0
+    verbose: int = 0
+    random_state: Any = None
+    max_iter: int = 1000
+
+    def _bias(self) -> float | None:
+        return self.intercept_scaling if self.fit_intercept else None
+
+    def _shape_results(self, engine: Any, weights: Array) -> None:
+        if not self.fit_intercept:
+            self.intercept_ = 0.0
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearSVC(ClassFace, Sparsifying, _Machine):
+    """Minimise R(w, b) + C·Σ weight·loss, with the arguments of scikit-learn's class.
+
+    `dual` and `max_iter` have no effect.
+    """
+
+    _choices: ClassVar = {
+        "penalty": ("l1", "l2"),
+        "loss": ("hinge", "squared_hinge"),
+        "multi_class": ("ovr", "crammer_singer"),
+    }
+
+    penalty: str = field(default="l2", kw_only=False)
+    loss: str = field(default="squared_hinge", kw_only=False)
+    multi_class: str = "ovr"
+    class_weight: Any = None
+
+    def _engine(self, X: Any, y: Any, weights: Array) -> ClassEngine:
+        settings = self._shared(X)
+        settings |= {"C": self.C, "own_weight": self.class_weight}
+        if self.multi_class == "crammer_singer":
+            return ClassEngine("hinge", multiclass="joint", **settings)
+        return ClassEngine(self.loss, penalty=self.penalty, **settings)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearSVR(AmountFace, _Machine):
+    """Minimise ½‖(w, b)‖² + C·Σ weight·loss, with the arguments of scikit-learn's class.
+
+    `dual` and `max_iter` have no effect.
+    """
+
+    _choices: ClassVar = {"loss": ("epsilon_insensitive", "squared_epsilon_insensitive")}
+
+    epsilon: float = 0.0
+    loss: str = "epsilon_insensitive"
+
+    def _engine(self, X: Any, y: Any, weights: Array) -> AmountEngine:
+        return AmountEngine(REGRESSION_LOSSES[self.loss](self.epsilon), C=self.C, **self._shared(X))
+
+    def _shape_results(self, engine: Any, weights: Array) -> None:
+        super()._shape_results(engine, weights)
+        self.coef_ = self.coef_[0]
