@@ -21,7 +21,10 @@ NAMES = {
     "StochasticLBFGS LineSearch Armijo Exact Goldstein StrongWolfe CoordinateDescent ProxNewton "
     "OWLQN QR",
 }
-SOLVING = "solver tol max_iter max_time warm_start n_jobs random_state verbose callback"
+SOLVING = (
+    "solver tol max_iter max_time warm_start n_jobs random_state verbose callback impute "
+    "standardize"
+)
 SUPERVISED = (
     f"loss {SOLVING} penalty C l1_ratio penalty_weights bounds early_stopping validation_fraction "
     "n_iter_no_change scoring"

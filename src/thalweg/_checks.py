@@ -1,7 +1,8 @@
-"""Checking settings, and refusing a bad one by name."""
+"""Checking settings, and refusing a bad one by name, or remarking on it."""
 
 import math
 import numbers
+import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -13,6 +14,11 @@ def as_seed(random_state: Any) -> int:
     if isinstance(random_state, numbers.Integral):
         return int(random_state) % 2**63
     return int(check_random_state(random_state).randint(2**31))
+
+
+def notice(message: str) -> None:
+    """Speak up about input that can be used, but may not be what was meant."""
+    warnings.warn(message, stacklevel=2)
 
 
 def check_choice(argument: str, value: object, choices: Collection[object]) -> None:

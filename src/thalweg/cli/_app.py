@@ -14,7 +14,10 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
 Data = Annotated[
     str,
-    Argument(metavar="DATA", help="A LIBSVM file, plain or compressed; - for standard input."),
+    Argument(
+        metavar="DATA",
+        help="A CSV, TSV, Parquet or LIBSVM file, plain or compressed; - for standard input.",
+    ),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file that train wrote.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -25,6 +28,19 @@ IndexBase = Annotated[
 TrainingBase = Annotated[
     int | None, Option(min=0, max=1, help="DATA's first feature index. By default, 0 if used.")
 ]
+Target = Annotated[str | None, Option(metavar="COLUMN", help="A table's column to predict.")]
+Weight = Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")]
+Offset = Annotated[str | None, Option(metavar="COLUMN", help="A known part of each score.")]
+Query = Annotated[str | None, Option(metavar="COLUMN", help="The rows' queries, for ranking.")]
+Ignore = Annotated[list[str] | None, Option(metavar="A,B,C", help="Columns to leave out.")]
+Categorical = Annotated[
+    list[str] | None, Option(metavar="A,B,C", help="Columns to read as text, numbers or not.")
+]
+Impute = Annotated[bool, Option("--impute", help="Fill a missing number with its column's mean.")]
+Standardize = Annotated[
+    bool, Option("--standardize", help="Give each numeric column a mean of 0 and a deviation of 1.")
+]
+TextEncoding = Annotated[str | None, Option(metavar="NAME", help="A table's encoding; utf-8.")]
 Scored = Literal["classification", "regression", "ordinal", "ranking", "taxonomy"]
 Task = Annotated[Literal[Scored, "one-class"], Option(help="What to predict.")]
 ScoredTask = Annotated[Scored, Option(help="What to predict.")]
@@ -112,19 +128,26 @@ def train(
     scoring: Scoring = None,
     threads: Threads = None,
     seed: Seed = 0,
+    target: Target = None,
+    weight: Weight = None,
+    offset: Offset = None,
+    qid: Query = None,
+    ignore: Ignore = None,
+    categorical: Categorical = None,
+    impute: Impute = False,
+    standardize: Standardize = False,
+    encoding: TextEncoding = None,
     index_base: TrainingBase = None,
     json: Json = False,
 ) -> None:
     """Fit a model and save it."""
-    flags = _without(locals(), "data", "output", "task", "validation", "index_base", "json")
+    reading, flags = _sorted(locals(), "data", "output", "task", "validation", "json")
     from thalweg.cli import _commands, _tasks
 
     if (patience or scoring) and not (early_stopping or validation):
         raise ValueError("--patience and --scoring need --early-stopping or --validation.")
     model = _tasks.estimator(task, flags)
-    _commands.train(
-        model, data, validation, output, index_base, json, [costs, taxonomy, label_names]
-    )
+    _commands.train(model, data, validation, output, reading, json, [costs, taxonomy, label_names])
 
 
 @app.command()
@@ -163,18 +186,26 @@ def compare(
     scoring: Scoring = None,
     threads: Threads = None,
     seed: Seed = 0,
+    target: Target = None,
+    weight: Weight = None,
+    qid: Query = None,
+    ignore: Ignore = None,
+    categorical: Categorical = None,
+    impute: Impute = False,
+    standardize: Standardize = False,
+    encoding: TextEncoding = None,
     index_base: TrainingBase = None,
     json: Json = False,
 ) -> None:
     """Race solvers on one problem."""
-    flags = _without(
-        locals(), "data", "solvers", "plot", "test", "task", "max_time", "index_base", "json"
+    reading, flags = _sorted(
+        locals(), "data", "solvers", "plot", "test", "task", "max_time", "json"
     )
     from thalweg.cli import _commands, _tasks
 
     model = _tasks.estimator(task, flags)
     names = None if solvers is None else [name.strip() for name in solvers.split(",")]
-    _commands.race(model, data, test, names, max_time, plot, index_base, json)
+    _commands.race(model, data, test, names, max_time, plot, reading, json)
 
 
 @app.command()
@@ -186,22 +217,32 @@ def predict(
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Write each class's probability.")] = False,
     scores: Annotated[bool, Option("--scores", help="Write the raw scores.")] = False,
+    encoding: TextEncoding = None,
     index_base: IndexBase = None,
 ) -> None:
     """Write a prediction for each row."""
+    reading, _ = _sorted(locals())
     from thalweg.cli import _commands
 
     if proba and scores:
         raise ValueError("Give --proba or --scores, not both.")
-    _commands.predict(model, data, output, index_base, proba, scores)
+    _commands.predict(model, data, output, reading, proba, scores)
 
 
 @app.command()
-def evaluate(model: Model, data: Data, index_base: IndexBase = None, json: Json = False) -> None:
+def evaluate(
+    model: Model,
+    data: Data,
+    target: Target = None,
+    encoding: TextEncoding = None,
+    index_base: IndexBase = None,
+    json: Json = False,
+) -> None:
     """Score a model on labelled rows."""
+    reading, _ = _sorted(locals())
     from thalweg.cli import _commands
 
-    _commands.evaluate(model, data, index_base, json)
+    _commands.evaluate(model, data, reading, json)
 
 
 @app.command()
@@ -224,9 +265,12 @@ def liblinear(words: Annotated[list[str] | None, Argument()] = None) -> None:
     _liblinear.run(words or [])
 
 
-def _without(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
-    """A command's arguments that are not its own, but the estimator's."""
-    return {name: value for name, value in arguments.items() if name not in own}
+def _sorted(arguments: dict[str, Any], *own: str) -> tuple[Any, dict[str, Any]]:
+    """A command's arguments that are not its own: how to read the data, and the estimator's."""
+    flags = {name: value for name, value in arguments.items() if name not in own}
+    from thalweg.cli._data import Reading
+
+    return Reading.taken_from(flags), flags
 
 
 def main() -> None:

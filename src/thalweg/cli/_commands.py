@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from thalweg._checks import notice
 from thalweg.cli import _facts, _inputs, _output
+from thalweg.cli._data import Reading
 from thalweg.workflows._atomic import replacing
 from thalweg.workflows._compare import Run, compare
 from thalweg.workflows._metrics import metrics_of
@@ -20,20 +22,19 @@ def train(
     source: str,
     validation: str | None,
     output: Path,
-    index_base: int | None,
+    reading: Reading,
     as_json: bool,
     others: list[Path | None],
 ) -> None:
     _output.check_destination(output, source, validation, *others)
-    data, arguments = _inputs.for_training(model, source, validation, "val", index_base)
-    model.set_params(verbose=sys.stderr.isatty()).fit(data.X, **arguments)
+    data, other = _inputs.for_training(model, source, validation, reading)
+    arguments = _inputs.arguments(model, data) | _inputs.arguments(model, other, "_val")
+    model.set_params(verbose=sys.stderr.isatty()).fit(**arguments)
+    if data.roles:
+        model.roles_ = data.roles
     save(model.set_params(verbose=False), output)
-    size = f"{data.X.shape[0]:,} rows, {data.X.shape[1]:,} features"
-    if hasattr(model, "classes_"):
-        size += f", {len(model.classes_)} classes"
-    if hasattr(model, "nodes_"):
-        size += f", {len(model.nodes_)} nodes"
-    _output.show(({} if as_json else {"data": size}) | _facts.report(model), as_json)
+    size = {} if as_json else {"data": _facts.size(model, data.X.shape[0])}
+    _output.show(size | _facts.report(model), as_json)
 
 
 def race(
@@ -43,16 +44,15 @@ def race(
     solvers: list[str] | None,
     max_time: float | None,
     plot: Path | None,
-    index_base: int | None,
+    reading: Reading,
     as_json: bool,
 ) -> None:
     if plot is not None:
         _output.check_destination(plot, source, test)
         check_can_draw(plot)
-    data, arguments = _inputs.for_training(model, source, test, "test", index_base)
-    result = compare(
-        model, data.X, solvers=solvers, max_time=max_time, verbose=not as_json, **arguments
-    )
+    data, other = _inputs.for_training(model, source, test, reading)
+    arguments = _inputs.arguments(model, data) | _inputs.arguments(model, other, "_test")
+    result = compare(model, solvers=solvers, max_time=max_time, verbose=not as_json, **arguments)
     if as_json:
         runs = {name: _summary(run) for name, run in result.runs.items()}
         _output.show({"optimum": result.optimum, "runs": runs}, as_json)
@@ -61,7 +61,7 @@ def race(
 
 
 def predict(
-    path: Path, source: str, output: Path | None, index_base: int | None, proba: bool, scores: bool
+    path: Path, source: str, output: Path | None, reading: Reading, proba: bool, scores: bool
 ) -> None:
     if str(output) == "-":
         output = None
@@ -70,30 +70,31 @@ def predict(
     model = load(path)
     if proba and not hasattr(model, "predict_proba"):
         raise ValueError(f"{path} was not trained to give probabilities: use --scores instead.")
-    X = _inputs.for_model(model, source, index_base, labelled=False).X
+    data = _inputs.for_model(model, source, reading, labelled=False)
+    X, model = data.X, model._bare()
     if proba:
         of_nodes = hasattr(model, "nodes_")
         table = model.predict_node_proba(X) if of_nodes else model.predict_proba(X)
         rows = [map(_output.label, model.nodes_ if of_nodes else model.classes_), *table.tolist()]
     elif scores:
-        rows = [_facts.score_names(model), *model._scores(X).reshape(X.shape[0], -1).tolist()]
+        table = model._scores(X) if data.offset is None else model._linear(X, data.offset)
+        rows = [_facts.score_names(model), *table.reshape(X.shape[0], -1).tolist()]
     else:
-        rows = _predictions(model, X)
+        rows = _predictions(model, X, data.offset)
     with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
-        _output.write_table(rows, file)
+        _output.write_table(rows, file, output.suffix.lower() if output else "")
 
 
-def evaluate(path: Path, source: str, index_base: int | None, as_json: bool) -> None:
+def evaluate(path: Path, source: str, reading: Reading, as_json: bool) -> None:
     model = load(path)
-    data = _inputs.for_model(model, source, index_base, labelled=True)
-    y = _inputs.targets(model, data, source)
+    data = _inputs.for_model(model, source, reading, labelled=True)
     if hasattr(model, "classes_"):
-        _inputs.check_known(model, y, source, path)
+        _inputs.check_known(model, data.y, source, path)
     if getattr(model, "n_queries_", 1) > 1 and data.qid is None:
-        _inputs.notice(f"{source} has no query ids, so all its rows are scored as one query.")
-    results = metrics_of(model, data.X, y, data.qid)
+        notice(f"{source} has no query ids, so all its rows are scored as one query.")
+    results = metrics_of(model._bare(), data.X, data.y, data.qid, data.offset)
     if undefined := [name for name, value in results.items() if not np.isfinite(value)]:
-        _inputs.notice(f"These rows leave some metrics undefined: {', '.join(undefined)}.")
+        notice(f"These rows leave some metrics undefined: {', '.join(undefined)}.")
     _output.show({name: results[name] for name in results if name not in undefined}, as_json)
 
 
@@ -101,9 +102,10 @@ def inspect(path: Path, top: int, as_json: bool) -> None:
     _output.show(_facts.describe(load(path), top), as_json)
 
 
-def _predictions(model: Any, X: Any) -> list[Any]:
+def _predictions(model: Any, X: Any, offset: Any) -> list[Any]:
     if not hasattr(model, "classes_"):
-        return list(model.predict(X).reshape(X.shape[0], -1).tolist())
+        values = model.predict(X) if offset is None else model.predict(X, offset)
+        return list(values.reshape(X.shape[0], -1).tolist())
     names = np.array([_output.label(label) for label in model.classes_], object)
     if getattr(model, "multilabel_", None):
         return [[",".join(names[row])] if row.any() else [] for row in model._scores(X) > 0]

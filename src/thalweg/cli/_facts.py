@@ -11,11 +11,24 @@ def report(model: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(model.report_).items() if name != "trace"}
 
 
+def size(model: Any, n_rows: int) -> str:
+    """What it was trained on, in a line."""
+    parts = [f"{n_rows:,} rows", f"{model._width:,} features"]
+    if encoding := model.encoding_:
+        counts = len(encoding.numeric), len(encoding.categories)
+        parts[1] += " from {:,} numeric and {:,} categorical columns".format(*counts)
+    for name in ("classes", "nodes"):
+        if hasattr(model, f"{name}_"):
+            parts.append(f"{len(getattr(model, f'{name}_'))} {name}")
+    return ", ".join(parts)
+
+
 def describe(model: Any, top: int) -> dict[str, Any]:
     facts: dict[str, Any] = {"estimator": type(model).__name__}
     if hasattr(model, "classes_"):
         facts["classes"] = [_output.label(label) for label in model.classes_]
-    facts |= {"n_features": model.n_features_in_, "index_base": model.index_base_}
+    facts |= {"n_features": model._width, "index_base": model.index_base_}
+    facts |= getattr(model, "roles_", {})
     facts["n_nonzero"] = int(np.count_nonzero(getattr(model, "node_coef_", model.coef_)))
     for name in ("intercept", "thresholds"):
         if hasattr(model, f"{name}_"):
@@ -39,7 +52,7 @@ def score_names(model: Any) -> list[str]:
 def _largest_weights(model: Any, count: int) -> list[dict[str, Any]]:
     coef, headings = np.atleast_2d(model.coef_), score_names(model)
     order = np.argsort(-np.abs(coef), axis=None, kind="stable")[:count]
-    names = getattr(model, "feature_names_in_", None)
+    names = model._given_names()
     key = "class" if hasattr(model, "classes_") else "target"
     return [
         {

@@ -1,12 +1,14 @@
 """Reading data files as a model needs them."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from thalweg._checks import notice
+from thalweg._tables import printable
 from thalweg.cli import _output
+from thalweg.cli._data import Data, Reading
 from thalweg.estimators._linear_classifier import LinearClassifier
 from thalweg.estimators._linear_ranker import LinearRanker
 from thalweg.estimators._linear_regressor import LinearRegressor
@@ -15,37 +17,81 @@ from thalweg.formats._libsvm import Dataset, read_libsvm
 
 
 def for_training(
-    model: Any, source: str, held_out: str | None, suffix: str, index_base: int | None
-) -> tuple[Dataset, dict[str, Any]]:
-    """The training file, and the arguments besides its X. A held-out file's have the suffix."""
+    model: Any, source: str, held_out: str | None, reading: Reading
+) -> tuple[Data, Data | None]:
+    """The training file, and any held-out file with the same columns."""
     model._check_settings()  # Before the wait for a large file.
     if held_out is not None and isinstance(model, LinearOneClassSVM):
         raise ValueError("--validation does not apply to --task one-class.")
-    several = None if isinstance(model, LinearClassifier | LinearRegressor) else False
-    data = read_libsvm(source, index_base=index_base, multilabel=several, n_jobs=model.n_jobs)
-    ranks = isinstance(model, LinearRanker)
-    arguments = {"y": targets(model, data, source)} | ({"qid": data.qid} if ranks else {})
+    read = _tables if reading.is_table(source, otherwise=False) else _libsvm_files
+    data, other = read(model, source, held_out, reading)
     if getattr(model, "parents", None):
         _check_in_taxonomy(model.parents, data.y, source)
-    if held_out is not None:
-        other = _read_like(held_out, data.X.shape[1], data.index_base, _has_several(data.y))
-        arguments |= {f"X_{suffix}": other.X, f"y_{suffix}": targets(model, other, held_out)}
-        if ranks and (data.qid is None) != (other.qid is None):
-            raise ValueError(f"Of {source} and {held_out}, only one has query ids.")
-        arguments |= {f"qid_{suffix}": other.qid} if ranks else {}
-    return data, arguments
+    if other and isinstance(model, LinearRanker) and (data.qid is None) != (other.qid is None):
+        raise ValueError(f"Of {source} and {held_out}, only one has query ids.")
+    return data, other
 
 
-def for_model(model: Any, source: str, index_base: int | None, labelled: bool) -> Dataset:
-    """A file with the model's columns. Unless it is to be `labelled`, any labels will do."""
-    base = model.index_base_ if index_base is None else index_base
-    several = not labelled or bool(getattr(model, "multilabel_", None))
-    return _read_like(
-        source, model.n_features_in_, base, several or isinstance(model, LinearRegressor)
+def arguments(model: Any, data: Data | None, suffix: str = "") -> dict[str, Any]:
+    """A file's part in a call of `fit` or `compare`."""
+    if data is None:
+        return {}
+    ranks = isinstance(model, LinearRanker)
+    weighs = not suffix or (suffix == "_val" and not ranks)
+    parts = {"X": data.X, "y": data.y, "offset": data.offset}
+    parts |= {"qid": data.qid if ranks else None, "sample_weight": data.weight if weighs else None}
+    return {name + suffix: part for name, part in parts.items() if part is not None}
+
+
+def for_model(model: Any, source: str, reading: Reading, labelled: bool) -> Data:
+    """A file as the features of `model._bare()`. Unless `labelled`, any labels will do."""
+    encoding, roles = getattr(model, "encoding_", None), getattr(model, "roles_", {})
+    if not reading.is_table(source, bool(roles or (encoding and not encoding.is_plain))):
+        base = model.index_base_ if reading.index_base is None else reading.index_base
+        several = not labelled or bool(getattr(model, "multilabel_", None))
+        data = _read_like(source, model._width, base, several or isinstance(model, LinearRegressor))
+        return Data(data.X, _targets(model, data, source) if labelled else None, data.qid)
+    if encoding is None:
+        raise ValueError(f"{source} is a table, but the model was not trained on named columns.")
+    from thalweg.cli import _table_inputs
+
+    needed = ("target", "qid", "offset") if labelled else ("offset",)
+    roles = {role: name for role, name in (roles | reading.roles).items() if role in needed}
+    if labelled and "target" not in roles and not isinstance(model, LinearOneClassSVM):
+        raise ValueError("The model does not record its target's column: give --target.")
+    kinds = {name: name in encoding.categories for name in encoding.columns}
+    words = any(isinstance(label, str) for label in getattr(model, "classes_", []))
+    table = _table_inputs.like(source, reading, kinds, roles, words, encoding.impute)
+    return table._replace(X=model._features(table.X, reset=False))
+
+
+def _tables(
+    model: Any, source: str, held_out: str | None, reading: Reading
+) -> tuple[Data, Data | None]:
+    from thalweg.cli import _table_inputs  # Arrow takes a while to import.
+
+    data = _table_inputs.for_training(model, source, reading)
+    if held_out is None:
+        return data, None
+    kinds, words = _table_inputs.kinds_of(data.X), data.y.dtype.kind == "U"
+    return data, _table_inputs.like(held_out, reading, kinds, data.roles or {}, words, model.impute)
+
+
+def _libsvm_files(
+    model: Any, source: str, held_out: str | None, reading: Reading
+) -> tuple[Data, Data | None]:
+    several = None if isinstance(model, LinearClassifier | LinearRegressor) else False
+    read = read_libsvm(
+        source, index_base=reading.index_base, multilabel=several, n_jobs=model.n_jobs
     )
+    data = Data(read.X, _targets(model, read, source), read.qid)
+    if held_out is None:
+        return data, None
+    other = _read_like(held_out, read.X.shape[1], read.index_base, _has_several(read.y))
+    return data, Data(other.X, _targets(model, other, held_out), other.qid)
 
 
-def targets(model: Any, data: Dataset, source: str) -> Any:
+def _targets(model: Any, data: Dataset, source: str) -> Any:
     """A file's labels, with a column for each target if a regressor has several."""
     if data.y is None and not isinstance(model, LinearOneClassSVM):
         raise ValueError(f"{source} has no labels.")
@@ -63,17 +109,13 @@ def check_known(model: Any, y: Any, source: str, path: Path) -> None:
     known = np.isin(labels.astype(object), model.classes_.astype(object))
     if known.all():
         return
-    stranger = _output.label(labels[np.argmin(known)])
+    stranger = printable(_output.label(labels[np.argmin(known)]))
     if not known.any():
         raise ValueError(f"No label in {source}, such as {stranger}, is a class of {path}.")
     notice(
         f"Rows with a label unknown to the model, such as {stranger}, are errors: "
         f"{np.count_nonzero(~known):,}. They leave log_loss and roc_auc undefined."
     )
-
-
-def notice(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
 
 
 def _has_several(y: Any) -> bool:
@@ -85,8 +127,8 @@ def _check_in_taxonomy(parents: dict[Any, Any], y: Any, source: str) -> None:
     nodes = {*parents, *parents.values()}
     if strangers := [label for label in np.unique(y).tolist() if label not in nodes]:
         raise ValueError(
-            f"{source} has the label {_output.label(strangers[0])}, which the taxonomy lacks: "
-            "spell it alike there, or give its name in --label-names."
+            f"{source} has the label {printable(_output.label(strangers[0]))}, which the "
+            "taxonomy lacks: spell it alike there, or give its name in --label-names."
         )
     if len(roots := sorted(map(_output.label, nodes - parents.keys()))) > 1:
         notice(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from thalweg._checks import notice
 from thalweg._types import Array
-from thalweg.cli._inputs import notice
 from thalweg.cli._output import check_destination
 from thalweg.compat._liblinear_model import KINDS, Model
 from thalweg.compat._liblinear_training import Training

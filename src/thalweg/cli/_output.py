@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,16 +14,22 @@ import numpy as np
 
 from thalweg._tables import aligned, printable
 
+_FORMULA = re.compile(r"(?![-+]?[\d.]+$)\s*[-+=@]")
+
 
 def show(facts: Mapping[str, Any], as_json: bool) -> None:
     """Print one JSON object, or aligned lines for a person."""
     print(json.dumps(facts) if as_json else "\n".join(_lines(facts)))
 
 
-def write_table(rows: Iterable[Iterable[Any]], file: BinaryIO) -> None:
-    """Write tab-separated UTF-8, with every digit of each float."""
+def write_table(rows: Iterable[Iterable[Any]], file: BinaryIO, suffix: str) -> None:
+    """Write UTF-8 with every digit of each float, parted by tabs unless the file is a .csv."""
+    if guard := _inert if suffix in (".csv", ".tsv") else printable if file.isatty() else None:
+        rows = ([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    csv.writer(text, delimiter="," if suffix == ".csv" else "\t", lineterminator="\n").writerows(
+        rows
+    )
     file.write(text.getvalue().encode())
     file.flush()
 
@@ -53,6 +60,11 @@ def setting(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return f"an array of shape {value.shape}"
     return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+def _inert(text: str) -> str:
+    """After an apostrophe, a spreadsheet takes no text for a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _lines(facts: Mapping[str, Any]) -> Iterator[str]:

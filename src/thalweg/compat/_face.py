@@ -101,7 +101,7 @@ class Face(BaseEstimator):
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self, "coef_")
-        return linear_scores(self, X, self._dense_coef())
+        return linear_scores(self, checked_features(self, X, reset=False), self._dense_coef())
 
 
 class ClassFace(ClassifierMixin, Face):

@@ -1,14 +1,13 @@
 """LIBLINEAR's objectives: its order of labels, its class weights and its bias."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from thalweg._checks import check_between, check_positive, check_share
+from thalweg._checks import check_between, check_positive, check_share, notice
 from thalweg._types import Array
 from thalweg.compat._engines import AmountEngine, ClassEngine, OneClassEngine, gap_for, with_bias
 from thalweg.compat._liblinear_model import JOINT, KINDS, ONE_CLASS, Kind, Model
@@ -70,7 +69,7 @@ class Training:
 
     def _classify(self, X: Any, y: Array, labels: list[int], shared: dict[str, Any]) -> Any:
         for label in self.class_weights.keys() - labels:
-            warnings.warn(f"The label {label} of -w{label} is not in the data.", stacklevel=2)
+            notice(f"The label {label} of -w{label} is not in the data.")
         own = {label: self.class_weights.get(label, 1.0) for label in labels}
         if len(labels) == 1:  # Its rows stand against nothing.
             targets = np.full(len(y), float(self.kind != JOINT))

@@ -166,7 +166,7 @@ class Classifier(Labelled):
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         n_scores = 1 if self._is_binary else len(self.classes_)
-        shapes = {"coef_": (n_scores, self.n_features_in_), "intercept_": (n_scores,)}
+        shapes = {"coef_": (n_scores, self._width), "intercept_": (n_scores,)}
         calibrated = getattr(self, "calibration_", None) is not None
         return shapes | {"calibration_": (2, n_scores)} if calibrated else shapes
 

@@ -71,6 +71,9 @@ class LinearClassifier(Summarised, Classifier):
         n_iter_no_change: Iterations without a better score that end the fit. With None the score
             is only traced, and the fit runs to its optimum.
         scoring: A scikit-learn scorer or its name. None is accuracy.
+        impute: Whether a frame's missing numbers become their column's mean.
+        standardize: Whether a frame's numeric columns get a mean of 0 and a deviation of 1. That
+            changes what the penalty sees, and `coef_` is in those units.
 
     Attributes:
         classes_: The sorted labels.
@@ -79,6 +82,7 @@ class LinearClassifier(Summarised, Classifier):
         multiclass_: "joint" or "ovr", as it was fitted.
         multilabel_: "indicator" or "sets" if y had several labels a row, and otherwise None.
         calibration_: With `probability`, the slopes and the intercepts of the scores' sigmoids.
+        encoding_: If X was a frame, how its columns became features, with their `feature_names`.
         report_: The `thalweg.solvers.Report` on the fit.
         n_iter_: The report's `n_iter`.
         n_samples_seen_: The rows with any weight that the model has learned from.
@@ -129,7 +133,7 @@ class LinearClassifier(Summarised, Classifier):
         if not getattr(self, "multilabel_", None):
             return super().score(X, y, sample_weight)
         rows = self._checked(Rows(X, y, sample_weight), training=False)
-        right = (self._scores(X) > 0) == rows.y.toarray()
+        right = (self._bare()._scores(rows.X) > 0) == rows.y.toarray()
         if labels.multilabel_form(y) == "sets":  # A label that the model does not know is missed.
             right &= np.equal([len(set(row)) for row in y], rows.y.sum(axis=1))[:, None]
         return float(np.average(right.all(axis=1), weights=rows.sample_weight))

@@ -1,9 +1,10 @@
 """What every linear estimator shares: the solver's settings, running it, and the scores."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,6 +15,7 @@ from thalweg._types import Array
 from thalweg.estimators._fitting import Duals, Plan, Problem, Solution, fit_all
 from thalweg.estimators._monitor import Monitor
 from thalweg.estimators._rows import checked_features
+from thalweg.formats._encoding import Encoding, as_frame
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads, serial_blas
@@ -41,6 +43,8 @@ class LinearModel(BaseEstimator):
     random_state: int | np.random.RandomState | None = 0
     verbose: bool = False
     callback: Callable[[Progress], bool | None] | None = None
+    impute: bool = False
+    standardize: bool = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -72,6 +76,8 @@ class LinearModel(BaseEstimator):
             "warm_start",
             "early_stopping",
             "probability",
+            "impute",
+            "standardize",
         }:
             check_choice(flag, getattr(self, flag), (True, False))
         if not (self.callback is None or callable(self.callback)):
@@ -85,6 +91,43 @@ class LinearModel(BaseEstimator):
             if not np.isfinite(getattr(self, name)).all():
                 raise ValueError("its weights are not finite")
         check_choice("index_base_", self.index_base_, (None, 0, 1))
+
+    def _features(self, X: Any, reset: bool, scan: bool = False) -> Any:
+        """Dense or CSR floats. A frame's columns are found by name, and encoded."""
+        frame = as_frame(X)
+        if reset:
+            self.encoding_ = None
+            if frame is not None and len(frame):
+                self.encoding_ = Encoding.learn(frame, self.impute, self.standardize)
+                self.feature_names_in_ = np.array(frame.columns, object)
+                self.n_features_in_ = len(frame.columns)
+            elif frame is None and (self.impute or self.standardize):
+                raise ValueError("impute and standardize need a table with named columns.")
+        if (encoding := getattr(self, "encoding_", None)) is not None:
+            if frame is not None:
+                return checked_features(self._bare(), encoding.apply(frame), reset=False, scan=scan)
+            if not encoding.is_plain:
+                raise ValueError("The model encodes its columns, so X must be a frame with names.")
+        return checked_features(self, X, reset, scan)
+
+    def _bare(self) -> Self:
+        """A view of the model that takes features as they are once encoded."""
+        model = copy.copy(self)
+        model.n_features_in_, model.encoding_ = self._width, None
+        model.__dict__.pop("feature_names_in_", None)
+        return model
+
+    @property
+    def _width(self) -> int:
+        """How many weights a score has."""
+        names = self._given_names()
+        return int(self.n_features_in_ if names is None else len(names))
+
+    def _given_names(self) -> Array | None:
+        """A name for each of those, if X had names."""
+        if (encoding := getattr(self, "encoding_", None)) is not None:
+            return np.array(encoding.feature_names, object)
+        return getattr(self, "feature_names_in_", None)
 
     def _begin(self, X: Any) -> tuple[Control, list[Array]]:
         """Start a fit's clock, and take what is needed of the old model before it changes."""
@@ -131,12 +174,11 @@ class LinearModel(BaseEstimator):
     def _scores(self, X: Any) -> Array:
         """X·coef_ᵀ, plus the intercept if there is one."""
         check_is_fitted(self, "coef_")
-        return linear_scores(self, X, vars(self)["coef_"])
+        return linear_scores(self, self._features(X, reset=False), vars(self)["coef_"])
 
 
 def linear_scores(model: Any, X: Any, coef: Array) -> Array:
-    """The scores of a fitted model. An entry of X that spoils them is named."""
-    X = checked_features(model, X, reset=False)
+    """A fitted model's scores of checked features. An entry that spoils them is named."""
     with np.errstate(all="ignore"):
         scores: Array = X @ coef.T + getattr(model, "intercept_", 0.0)
     if not np.isfinite(scores).all():

@@ -85,7 +85,7 @@ class LinearRanker(Supervised):
         if qid is None and self.n_queries_ > 1:
             warnings.warn(f"Without qid, all rows are scored as one query. {ROUTING}", stacklevel=2)
         live = rows.weights > 0
-        return metrics.ndcg(rows.y[live], self.predict(X)[live], rows.extra[live])
+        return metrics.ndcg(rows.y[live], self._bare().predict(rows.X)[live], rows.extra[live])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,4 +130,4 @@ class LinearRanker(Supervised):
         return [np.append(self.coef_, 0.0)]
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"coef_": (self.n_features_in_,)}
+        return {"coef_": (self._width,)}

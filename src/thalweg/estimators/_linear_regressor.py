@@ -154,7 +154,7 @@ class LinearRegressor(RegressorMixin, Summarised):
         if self.link_ not in ("identity", "log"):
             raise ValueError(f"its link is {self.link_!r}")
         targets = np.shape(self.intercept_)[:1]
-        return {"coef_": (*targets, self.n_features_in_), "intercept_": targets}
+        return {"coef_": (*targets, self._width), "intercept_": targets}
 
     def _is_likelihood(self, loss: Loss) -> bool:
         return isinstance(loss, Squared | LogLink)

@@ -20,7 +20,7 @@ from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Problem
 from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._rollback import all_or_nothing
-from thalweg.estimators._rows import checked_features, row_weights
+from thalweg.estimators._rows import row_weights
 from thalweg.losses import Quantile
 from thalweg.matrix._wrap import as_matrix
 from thalweg.penalties import L2
@@ -51,7 +51,7 @@ class LinearOneClassSVM(OutlierMixin, LinearModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to dense or sparse X. y is ignored."""
         control, old = self._begin(X)
-        X = checked_features(self, X, reset=True)
+        X = self._features(X, reset=True)
         costs = settings.row_costs(1.0, row_weights(sample_weight, X.shape[0]))
         with self._threads() as threads:
             matrix = as_matrix(X, True, threads)
@@ -102,4 +102,4 @@ class LinearOneClassSVM(OutlierMixin, LinearModel):
         return [np.append(self.coef_, self.intercept_)]
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"coef_": (self.n_features_in_,), "intercept_": ()}
+        return {"coef_": (self._width,), "intercept_": ()}

@@ -152,7 +152,7 @@ class OrdinalClassifier(Summarised, Labelled):
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         # Sorting cannot raise a loss at all thresholds, and only a rough fit or a tie needs it.
-        coef, thresholds = np.split(self._parameters(weights[0]), [self.n_features_in_])
+        coef, thresholds = np.split(self._parameters(weights[0]), [self._width])
         self.coef_, self.thresholds_ = coef, np.sort(thresholds)
 
     def _weights(self) -> list[Array]:
@@ -163,13 +163,13 @@ class OrdinalClassifier(Summarised, Labelled):
         ranked = np.array_equal(np.sort(self._ranks), np.arange(len(self.levels_)))
         if not ranked or (np.diff(self.thresholds_) < 0).any():
             raise ValueError("its levels or thresholds are out of order")
-        return {"coef_": (self.n_features_in_,), "thresholds_": (len(self.classes_) - 1,)}
+        return {"coef_": (self._width,), "thresholds_": (len(self.classes_) - 1,)}
 
     def _is_likelihood(self, loss: Loss) -> bool:
         return isinstance(loss, ProportionalOdds)
 
     def _parameters(self, weights: Array) -> Array:
-        coef, gaps = np.split(weights[:-1], [self.n_features_in_])
+        coef, gaps = np.split(weights[:-1], [self._width])
         return np.concatenate([coef, np.cumsum([-weights[-1], *gaps])])
 
     def _parameter_names(self) -> list[str | None]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from thalweg._checks import check_positive
 from thalweg.estimators._fitting import Plan, Problem, Solution, for_users
-from thalweg.estimators._rows import Rows, checked_features
+from thalweg.estimators._rows import Rows
 from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import as_matrix
@@ -46,7 +46,7 @@ def learn(model: Any, given: Rows, read: Callable[[Rows], Rows], n_rows: int | N
     if first := not hasattr(model, "coef_"):
         model.index_base_ = getattr(given.X, "index_base", None)
     old, before = [] if first else model._weights(), getattr(model, "n_samples_seen_", 0)
-    X = checked_features(model, given.X, reset=first)
+    X = model._features(given.X, reset=first)
     rows = read(given._replace(X=X))
     if not rows.weights.any():
         raise ValueError("Every row has a weight of zero, so there is nothing to fit.")

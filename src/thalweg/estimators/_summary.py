@@ -149,8 +149,9 @@ class Summarised(Supervised):
         ]
 
     def _feature_names(self) -> list[str]:
-        numbers = range(first := self.index_base_ or 0, first + self.n_features_in_)
-        return list(getattr(self, "feature_names_in_", [f"x{j}" for j in numbers]))
+        if (names := self._given_names()) is not None:
+            return list(names)
+        return [f"x{j + (self.index_base_ or 0)}" for j in range(self._width)]
 
     def _forget_errors(self, refusal: str | None) -> None:
         self.standard_errors_ = None

@@ -1,6 +1,5 @@
 """The course of a fit to targets: checking the rows, the penalty, and early stopping."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem
 from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._rollback import all_or_nothing
-from thalweg.estimators._rows import Rows, as_scorer, checked_features, choose_rows
+from thalweg.estimators._rows import Rows, as_scorer, choose_rows
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
@@ -113,14 +112,12 @@ class Supervised(LinearModel):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        X = checked_features(self, rows.X, reset, scan=not training)
+        X = self._features(rows.X, reset, scan=not training)
         return self._read(rows._replace(X=X), training)
 
     def _score_on(self, given: Rows) -> float:
         """What early stopping would make of the fitted model on the user's rows."""
-        rows, model = self._checked(given, training=False), copy.copy(self)
-        model.__dict__.pop("feature_names_in_", None)
-        return model._judge(rows)
+        return self._bare()._judge(self._checked(given, training=False))
 
     def _split(self, rows: Rows, given: Rows) -> tuple[Rows, Rows | None]:
         """The rows to train on, and those to stop early by."""
@@ -139,8 +136,9 @@ class Supervised(LinearModel):
         return rows._replace(weights=weights), rows.take(held)
 
     def _watched(self, problem: Problem, number: int, count: int, rows: Rows) -> Problem:
-        model, rows = self._part(number, rows) if count > 1 else (copy.copy(self), rows)
-        model.__dict__.pop("feature_names_in_", None)
+        model = self._bare()
+        if count > 1:
+            model, rows = model._part(number, rows)
 
         def score(weights: Array) -> float:
             model._set_weights([weights])
@@ -167,6 +165,5 @@ class Supervised(LinearModel):
 
     def _by_feature(self) -> Tailored:
         penalty = settings.as_penalty(self.penalty, self.l1_ratio)
-        names = getattr(self, "feature_names_in_", None)
-        settings.check_labelled("penalty_weights", self.penalty_weights, names)
-        return settings.by_feature(penalty, self.penalty_weights, self.bounds, self.n_features_in_)
+        settings.check_labelled("penalty_weights", self.penalty_weights, self._given_names())
+        return settings.by_feature(penalty, self.penalty_weights, self.bounds, self._width)

@@ -107,5 +107,5 @@ class TaxonomyClassifier(Classifier):
         parents = {node: parent for node, parent in enumerate(above.tolist()) if parent >= 0}
         for node in parents:
             path_up(node, parents)
-        nodes = {"node_parents_": (n_nodes,), "node_coef_": (n_nodes, self.n_features_in_)}
+        nodes = {"node_parents_": (n_nodes,), "node_coef_": (n_nodes, self._width)}
         return super()._shapes() | nodes

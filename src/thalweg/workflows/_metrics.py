@@ -20,14 +20,16 @@ _TOP = 10
 
 
 @np.errstate(all="ignore")
-def metrics_of(model: Any, X: Any, y: Any, qid: Array | None) -> Metrics:
+def metrics_of(
+    model: Any, X: Any, y: Any, qid: Array | None = None, offset: Array | None = None
+) -> Metrics:
     """Those that suit the model. One that these rows leave undefined is not finite."""
     if getattr(model, "multilabel_", None):
         results = _multilabel(model, X, y)
     elif isinstance(model, Labelled):
         results = _labels(model, X, y)
     elif isinstance(model, LinearRegressor):
-        results = _regression(model, X, y)
+        results = _regression(model, X, y, offset)
     elif isinstance(model, LinearRanker):
         results = _ranking(model.predict(X), y, qid)
     else:
@@ -79,8 +81,8 @@ def _multilabel(model: Any, X: Any, y: Any) -> Metrics:
     }
 
 
-def _regression(model: LinearRegressor, X: Any, y: Array) -> Metrics:
-    predicted = model.predict(X)
+def _regression(model: LinearRegressor, X: Any, y: Array, offset: Array | None) -> Metrics:
+    predicted = model.predict(X, offset)
     if y.size != predicted.size:
         raise ValueError(
             f"The model has {np.size(model.intercept_)} targets a row, but the data has not."
@@ -91,7 +93,9 @@ def _regression(model: LinearRegressor, X: Any, y: Array) -> Metrics:
         results["r2"] = metrics.r2_score(y, predicted)
     if model.loss != "custom":
         check_targets(loss := model._loss(), y)
-        results["mean_loss"] = np.mean(loss.evaluate(model._scores(X).ravel(), y.ravel())[0])
+        results["mean_loss"] = np.mean(
+            loss.evaluate(model._linear(X, offset).ravel(), y.ravel())[0]
+        )
     return results
 
 

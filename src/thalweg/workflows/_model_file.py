@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 import thalweg
 from thalweg._types import Array
 from thalweg.estimators._settings import CATALOGUES
+from thalweg.formats._encoding import Encoding
 from thalweg.losses import Custom
 from thalweg.solvers import Progress, Report
 from thalweg.workflows._atomic import replacing
@@ -149,7 +150,7 @@ def _unpack_setting(name: str, value: Any) -> Any:
 
 
 def _pack_fitted(name: str, value: Any) -> Any:
-    if name == "report_":
+    if isinstance(value, Report | Encoding):
         return vars(value)
     return _pack_labels(value) if name in _LABEL_ATTRIBUTES else value
 
@@ -157,6 +158,8 @@ def _pack_fitted(name: str, value: Any) -> Any:
 def _unpack_fitted(name: str, value: Any) -> Any:
     if name == "report_":
         return Report(**value | {"trace": tuple(Progress(*entry) for entry in value["trace"])})
+    if name == "encoding_" and value is not None:
+        return Encoding(**value)
     return _unpack_labels(value) if name in _LABEL_ATTRIBUTES else value
 
 

@@ -1,0 +1,49 @@
+"""What the commands know of a data file, whichever its format."""
+
+import csv
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from thalweg._types import Array
+
+ROLES = "target", "weight", "offset", "qid"
+_TABLE = re.compile(r"\.(csv|tsv|tab|parquet|pq)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The flags that say how to read a file."""
+
+    index_base: int | None = None
+    encoding: str | None = None
+    roles: dict[str, str] = field(default_factory=dict)  # The column that has each of `ROLES`.
+    ignore: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+
+    @classmethod
+    def taken_from(cls, flags: dict[str, Any]) -> Self:
+        """It removes its own from the flags."""
+        roles = {role: name for role in ROLES if (name := flags.pop(role, None)) is not None}
+        ignore, categorical = (
+            [name for names in csv.reader(flags.pop(flag, None) or []) for name in names]
+            for flag in ("ignore", "categorical")
+        )
+        return cls(flags.pop("index_base"), flags.pop("encoding"), roles, ignore, categorical)
+
+    def is_table(self, source: str, otherwise: bool) -> bool:
+        """By its name or by the flags. Those for the other format are refused."""
+        of_tables = self.encoding or self.roles or self.ignore or self.categorical
+        table = bool(_TABLE.search(source) or of_tables or otherwise)
+        if table and self.index_base is not None:
+            raise ValueError(f"--index-base is for LIBSVM files, but {source} is read as a table.")
+        return table
+
+
+class Data(NamedTuple):
+    X: Any
+    y: Any
+    qid: Array | None = None
+    weight: Array | None = None
+    offset: Array | None = None
+    roles: dict[str, str] | None = None  # A table's, as its header spells them.

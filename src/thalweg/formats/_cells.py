@@ -1,0 +1,95 @@
+"""Whether a table's column holds numbers or categories. A doubt is never settled in silence."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thalweg._checks import notice
+from thalweg._types import Array
+from thalweg.formats._table import Table
+
+_GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."])
+_NUMBER = r"(?i)^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
+_NUMBER_LIKE = r"^[-+−('’=\"\pZ\p{Sc}]*[.,]?\d[\d.,'’\pZ]*[-)\"%\pZ\p{Sc}]*$"  # Such as $1,000.
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+_CODE = r"^0\d+$"
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Reads a table's columns, and sees that they agree on the decimal mark."""
+
+    table: Table
+    _marks: dict[str, str] = field(default_factory=dict)  # A column that has each.
+
+    def is_text(self, name: str) -> bool:
+        """Whether most of what it holds is unlike a number."""
+        column = self.table.columns[name]
+        if self.table.typed:
+            kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+            return not any(is_kind(column.type) for is_kind in (*kinds, pa.types.is_boolean))
+        given = column.filter(~_is_gap(column))
+        if (codes := _matches(given, _CODE)).any():
+            code = given[int(codes.argmax())].as_py()
+            notice(f"The column {name!r} is read as text, since {code} has a leading zero.")
+            return True
+        alike = np.count_nonzero(_matches(given, f"{_NUMBER}|{_NUMBER_LIKE}"))
+        return bool(len(given) > 2 * alike)
+
+    def texts(self, name: str, gaps: bool = True) -> Any:
+        """An Arrow array. A missing value is empty, if there may be `gaps`."""
+        column = self.table.columns[name]
+        if pa.types.is_nested(column.type):
+            raise ValueError(f"The column {name!r} of {self.table.source} holds {column.type}.")
+        column = column.cast(pa.string()).fill_null("")
+        if not gaps:
+            self._refuse(name, np.asarray(pc.equal(column, "")), "the value is missing")
+        return column
+
+    def numbers(self, name: str, gaps: bool = False, advice: tuple[str, str] = ("", "")) -> Array:
+        """Floats, with NaN for any `gaps`. The advice is for a gap, and then for text."""
+        column = self.table.columns[name]
+        if self.table.typed and not self.is_text(name):
+            numbers = np.asarray(column.cast(pa.float64(), safe=False))
+        else:
+            numbers = self._parsed(name, self.texts(name), advice[1])
+        self._refuse(name, np.isinf(numbers), "{} is not finite")
+        if not gaps:
+            self._refuse(name, np.isnan(numbers), f"the number is missing{advice[0]}")
+        return numbers
+
+    def _parsed(self, name: str, column: Any, advice: str) -> Array:
+        missing = _is_gap(column)
+        strange = ~(_matches(column, _NUMBER) | missing)
+        self._refuse(name, strange, f"{{}} is not a plain number{advice}")
+        if (commas := _matches(column, ",")).any():
+            if _matches(column, _THOUSANDS)[commas].all():
+                fault = "{} could have a decimal comma or thousands: write it with a point or none"
+                self._refuse(name, commas, fault)
+            self._marks[","] = name
+        if (_matches(column, r"\.") & ~missing).any():
+            self._marks["."] = name
+        if len(self._marks) > 1:
+            raise ValueError(
+                f"{self.table.source} has decimal commas in the column {self._marks[',']!r}, but "
+                f"points in {self._marks['.']!r}: write all numbers alike."
+            )
+        plain = pc.if_else(missing, None, pc.replace_substring(column, ",", "."))
+        return np.asarray(plain.cast(pa.float64()))
+
+    def _refuse(self, name: str, faulty: Array, fault: str) -> None:
+        """The first faulty cell's content takes the place of any braces."""
+        if faulty.any():
+            content = f"{self.table.columns[name][row := int(faulty.argmax())].as_py()!r:.40}"
+            raise ValueError(f"{self.table.place(name, row)}: {fault.replace('{}', content, 1)}.")
+
+
+def _is_gap(column: Any) -> Array:
+    return np.asarray(pc.is_in(pc.utf8_lower(column), _GAPS), bool)
+
+
+def _matches(column: Any, pattern: str) -> Array:
+    return np.asarray(pc.match_substring_regex(column, pattern), bool)

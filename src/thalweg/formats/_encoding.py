@@ -1,0 +1,176 @@
+"""From a data frame's named columns to a matrix: numbers as they are, and text as indicators."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from thalweg._checks import notice
+from thalweg._types import Array
+
+Frame = nw.DataFrame[Any]
+
+_FEW_CATEGORIES = 10  # With more, and one for every other row, a column is hardly categorical.
+_TEXT = nw.String, nw.Categorical, nw.Enum
+
+
+def as_frame(X: Any) -> Frame | None:
+    """X, if it is a frame of pandas, Polars or Arrow whose columns are dense and have names."""
+    if isinstance(X, np.ndarray) or not nw.dependencies.is_into_dataframe(X):
+        return None
+    frame: Frame = nw.from_native(X, eager_only=True)
+    named = frame.columns and all(isinstance(name, str) for name in frame.columns)
+    is_sparse = hasattr(getattr(X, "sparse", None), "to_coo")
+    return frame if named and not is_sparse else None
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a frame's columns become features.
+
+    Attributes:
+        columns: Their names, in the order of the features.
+        categories: For each column of text, its sorted values. The empty one is a missing value.
+        means: Of the numeric columns, if they are imputed or standardised.
+        scales: Their standard deviations, or 1 for a constant column, if they are standardised.
+        impute: Whether a missing number becomes its column's mean.
+    """
+
+    columns: list[str]
+    categories: dict[str, list[str]]
+    means: list[float] | None = None
+    scales: list[float] | None = None
+    impute: bool = False
+
+    def __post_init__(self) -> None:
+        sizes = {len(part) for part in (self.means, self.scales) if part is not None}
+        if sizes - {len(self.columns) - len(self.categories)} or self.categories.keys() - {
+            *self.columns
+        }:
+            raise ValueError("its encoding does not match its columns")
+
+    @classmethod
+    def learn(cls, frame: Frame, impute: bool, standardize: bool) -> Self:
+        categories = {
+            name: sorted({*_texts(frame[name])})
+            for name, kind in frame.schema.items()
+            if _is_text(frame, name, kind)
+        }
+        for name, values in categories.items():
+            if len(values) > max(_FEW_CATEGORIES, len(frame) / 2):
+                notice(
+                    f"The column {name!r} became {len(values):,} categories, such as "
+                    f"{values[-1]!r:.40}: leave it out, or convert it if it holds numbers."
+                )
+        encoding = cls(list(frame.columns), categories, impute=impute)
+        if not (impute or standardize):
+            return encoding
+        numbers = encoding._numbers(frame).astype(np.float64)
+        if (empty := np.isnan(numbers).all(axis=0)).any():
+            raise ValueError(f"The column {encoding.numeric[empty.argmax()]!r} has no value.")
+        means = np.nanmean(numbers, axis=0)
+        numbers = np.where(np.isnan(numbers), means, numbers)
+        scales = np.where(np.ptp(numbers, axis=0) > 0, numbers.std(axis=0), 1.0)
+        return replace(
+            encoding, means=means.tolist(), scales=scales.tolist() if standardize else None
+        )
+
+    @property
+    def numeric(self) -> list[str]:
+        return [name for name in self.columns if name not in self.categories]
+
+    @property
+    def feature_names(self) -> list[str]:
+        """One for each weight: a numeric column's own, and `column=value` for each category."""
+        return [
+            name if value is None else f"{name}={value}"
+            for name in self.columns
+            for value in self.categories.get(name, [None])
+        ]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the features are just the columns."""
+        return not self.categories and self.means is None
+
+    def apply(self, frame: Frame) -> Any:
+        """The features, which are sparse if there are categories. Other columns are left out."""
+        present = {*frame.columns}
+        if absent := [name for name in self.columns if name not in present]:
+            raise ValueError(f"X lacks the column {absent[0]!r}, which the model needs.")
+        numbers = self._numbers(frame)
+        if self.impute:
+            numbers = np.where(np.isnan(numbers), np.array(self.means), numbers)
+        if self.scales is not None:
+            numbers = (numbers - np.array(self.means)) / self.scales
+        return self._with_indicators(frame, numbers) if self.categories else numbers
+
+    def _numbers(self, frame: Frame) -> Array:
+        """The numeric columns, where only a number that is to be imputed may be NaN."""
+        names = self.numeric
+        if not names:
+            return np.empty((len(frame), 0))
+        frame = frame if names == frame.columns else frame.select(names)
+        odd = [name for name, kind in frame.schema.items() if not kind.is_float()]
+        numbers: Array = frame.with_columns(_as_floats(frame[name]) for name in odd).to_numpy()
+        if (bad := np.isinf(numbers) if self.impute else ~np.isfinite(numbers)).any():
+            row, column = np.argwhere(bad)[0]
+            what = "infinity" if np.isinf(numbers[row, column]) else "NaN, a missing number,"
+            advice = "" if what == "infinity" else ": fill it in, or fit with impute=True"
+            raise ValueError(f"X holds {what} at row {row}, column {names[column]!r}{advice}.")
+        return numbers
+
+    def _with_indicators(self, frame: Frame, numbers: Array) -> Any:
+        """Every row has one entry for each column, which is all that CSR needs to know."""
+        is_text = np.array([name in self.categories for name in self.columns])
+        widths = [len(self.categories.get(name, [None])) for name in self.columns]
+        values = np.ones((len(frame), len(widths)), numbers.dtype)
+        values[:, ~is_text] = numbers
+        places = np.tile(np.cumsum([0, *widths[:-1]]), (len(frame), 1))
+        for j in np.flatnonzero(is_text):
+            codes = self._codes(self.columns[j], _texts(frame[self.columns[j]]))
+            values[:, j] = codes >= 0
+            places[:, j] += np.maximum(codes, 0)
+        starts = np.arange(len(frame) + 1) * len(widths)
+        X = sparse.csr_array((values.ravel(), places.ravel(), starts), (len(frame), sum(widths)))
+        X.eliminate_zeros()
+        return X
+
+    def _codes(self, name: str, texts: Sequence[str]) -> Array:
+        """Each value's place among the categories, or -1."""
+        places = {value: k for k, value in enumerate(self.categories[name])}
+        codes = np.fromiter(map(places.get, texts, itertools.repeat(-1)), np.intp, len(texts))
+        if n_unseen := np.count_nonzero(codes < 0):
+            notice(
+                f"Values of {name!r} that training never saw, such as "
+                f"{texts[int(codes.argmin())]!r:.40}, add nothing to the score: {n_unseen:,}."
+            )
+        return codes
+
+
+def _is_text(frame: Frame, name: str, kind: Any) -> bool:
+    if kind.is_numeric() or kind == nw.Boolean:
+        return False
+    if kind not in (*_TEXT, nw.Object):
+        raise ValueError(f"The column {name!r} holds {kind}: convert it to numbers or to text.")
+    return kind != nw.Object or any(isinstance(value, str) for value in frame[name].to_list())
+
+
+def _as_floats(column: nw.Series[Any]) -> nw.Series[Any]:
+    if column.dtype in _TEXT and column.null_count() < len(column):
+        value = column.drop_nulls()[0]
+        raise ValueError(f"The column {column.name!r} must hold numbers, but has {value!r:.40}.")
+    return column.cast(nw.Float64)
+
+
+def _texts(column: nw.Series[Any]) -> list[str]:
+    """A whole number is spelled alike whatever its type, since one gap turns a column to floats."""
+    values, gaps = column.to_list(), column.is_null().to_list()
+    return [
+        "" if gap else str(int(value) if isinstance(value, float) and value % 1 == 0 else value)
+        for value, gap in zip(values, gaps, strict=True)
+    ]

@@ -1,0 +1,165 @@
+"""Reading CSV, TSV and Parquet files as people save them, down to their cells."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+from xopen import xopen
+
+from thalweg._checks import notice
+from thalweg._types import Array
+
+_SEPARATORS = "\t;,|"  # The earlier ones are less likely to stand inside a column's name.
+_FILLER = f' "\n{_SEPARATORS}'
+_MOST_TITLE_LINES = 30
+_BLOCK_BYTES = 2**24  # A row must fit in one.
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's columns. From text, all their cells are text, without blanks around it."""
+
+    source: str
+    columns: dict[str, Any]
+    rows: Array  # Each row's number, as a spreadsheet shows it.
+    typed: bool
+
+    def find(self, name: str) -> str:
+        """The column of this name, which may be typed in another case or with blanks around it."""
+        if name in self.columns:
+            return name
+        matches = [own for own in self.columns if _folded(own) == _folded(name)]
+        if len(matches) != 1:
+            names = ", ".join(map(repr, matches or self.columns))
+            fault = "several columns like" if matches else "no column"
+            raise ValueError(f"{self.source} has {fault} {name!r}. It has {names:.300}.")
+        return matches[0]
+
+    def place(self, name: str, row: int) -> str:
+        return f"{self.source}, row {self.rows[row]}, column {name!r}"
+
+
+def read_table(source: str, encoding: str, expected: Collection[str]) -> Table:
+    """Read a file, plain or compressed. Its header is the first line with an `expected` name."""
+    name = "standard input" if source == "-" else source
+    with xopen(source, "rb", threads=0) as file:
+        try:
+            content = file.read()
+        except Exception as error:  # Every decompressor has its own kinds.
+            raise ValueError(f"{name} is damaged or cut short: {error}.") from error
+    if content.startswith(b"PAR1"):
+        table = _parquet(name, content)
+    else:
+        table = _delimited(name, _decoded(name, content, encoding), expected)
+    if not len(table.rows):
+        raise ValueError(f"{name} holds no rows.")
+    return table
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _parquet(source: str, content: bytes) -> Table:
+    try:
+        cells = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{source} is damaged or cut short: {error}") from error
+    index = (cells.schema.pandas_metadata or {}).get("index_columns", [])
+    unnamed = [name for name in index if str(name).startswith("__index_level_")]
+    names = ["" if name in unnamed else name for name in cells.column_names]
+    columns = _named(source, names, cells.columns)
+    return Table(source, columns, np.arange(len(cells)) + 1, typed=True)
+
+
+def _decoded(source: str, content: bytes, encoding: str) -> str:
+    """With LF for every kind of line end."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
+    except LookupError:
+        raise ValueError(f"The encoding {encoding!r} is unknown.") from None
+    except UnicodeError:
+        raise ValueError(
+            f"{source} is not {encoding} text: save it as CSV in that, or give --encoding."
+        ) from None
+
+
+def _delimited(source: str, text: str, expected: Collection[str]) -> Table:
+    lines = text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]
+    filled = [k for k, line in enumerate(lines) if line.strip(_FILLER)]
+    if not filled:
+        raise ValueError(f"{source} holds no rows.")
+    wanted = {*map(_folded, expected)}
+    first = next((k for k in filled if wanted & {*map(_folded, _split(lines[k])[1])}), filled[0])
+    if first > filled[0]:
+        notice(f"The header of {source} is its line {first + 1}, so what is above is left out.")
+    separator, names = _split(lines[first])
+    body = text[sum(len(line) + 1 for line in lines[: first + 1]) :]
+    cells, rows = _cells(source, body, separator, len(names), first + 2)
+    return Table(source, _named(source, names, cells), rows, typed=False)
+
+
+def _split(line: str) -> tuple[str, list[str]]:
+    """A header's separator, and its names."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = [*_SEPARATORS]
+    bare = re.sub('"[^"]*"', "name", line)
+    separator = sniffer.sniff(bare, _SEPARATORS).delimiter if {*bare} & {*_SEPARATORS} else ","
+    names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return separator, [name.strip() for name in names]
+
+
+def _cells(
+    source: str, body: str, separator: str, width: int, first_row: int
+) -> tuple[list[Any], Array]:
+    """The columns without the blank rows, and the other rows' numbers."""
+    ragged: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        ragged.append(row)
+        return "skip"
+
+    names = [str(k) for k in range(width)]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(f"{body}\n\n".encode()),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    if row := next((row for row in ragged if row.text.strip(_FILLER)), None):
+        raise ValueError(
+            f"{source}, row {row.number + first_row - 1}: it has {row.actual_columns} cells, but "
+            f"the header in row {first_row - 1} has {width}, parted by {separator!r}."
+        )
+    rows = np.delete(np.arange(len(table) + len(ragged)), [row.number - 1 for row in ragged])
+    columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    filled = np.any([pc.not_equal(column, "") for column in columns], axis=0)
+    if filled[-1]:  # The blank line that was added has become part of a cell.
+        raise ValueError(f"{source}, row {rows[-1] + first_row}: a quotation mark is not closed.")
+    return [column.filter(filled) for column in columns], rows[filled] + first_row
+
+
+def _named(source: str, names: list[str], columns: list[Any]) -> dict[str, Any]:
+    """One without a name is empty after a trailing separator, or holds the rows' own numbers."""
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise ValueError(f"{source} has {count} columns named {name!r}.")
+    for number, name, column in zip(itertools.count(1), names, columns):
+        if not name and any(column.unique().to_pylist()):
+            notice(f"Column {number} of {source} has no name, and is left out.")
+    return {name: column for name, column in zip(names, columns, strict=True) if name}

@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.model_selection import cross_val_score
+
+import thalweg as tw
+
+RANDOM, N = np.random.default_rng(0), 120
+COLUMNS = {
+    "size": RANDOM.normal(5, 3, N),
+    "colour": RANDOM.choice(["red", "blue", "green"], N).tolist(),
+    "count": RANDOM.integers(0, 9, N),
+    "flag": RANDOM.random(N) < 0.5,
+    "town": RANDOM.choice(["Örebro", "a=b"], N).tolist(),
+}
+FRAME = pd.DataFrame(COLUMNS)
+NAMES = "size colour=blue colour=green colour=red count flag town=a=b town=Örebro".split()  # noqa: SIM905
+MATRIX = pd.get_dummies(FRAME, prefix_sep="=")[NAMES].to_numpy(float)
+AMOUNTS = MATRIX @ [0.3, 1, 0, -1, 0.2, 1, 0.5, 0] + RANDOM.normal(size=N)
+LABELS = np.digitize(AMOUNTS, [2.5, 4])
+LIBRARIES = [pd.DataFrame, pl.DataFrame, pa.table]
+TIGHT = {"tol": 1e-10}
+MODELS = [
+    tw.LinearClassifier(**TIGHT),
+    tw.LinearClassifier(
+        "squared_hinge", probability=True, penalty_weights=np.arange(1, 9), **TIGHT
+    ),
+    tw.LinearRegressor(**TIGHT),
+    tw.OrdinalClassifier(**TIGHT),
+    tw.LinearRanker(**TIGHT),
+    tw.TaxonomyClassifier(parents={0: "a", 1: "a", 2: "b"}, **TIGHT),
+    tw.LinearOneClassSVM(**TIGHT),
+]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("model", MODELS)
+def test_a_frame_gives_the_model_of_its_indicators_and_survives_a_file(library, model, tmp_path):
+    expected = clone(model).fit(MATRIX, LABELS)
+    tw.save(clone(model).fit(library(COLUMNS), LABELS), tmp_path / "m")
+    model = tw.load(tmp_path / "m")
+    assert_allclose(model.coef_, expected.coef_, atol=1e-3)
+    assert model.encoding_.feature_names == NAMES
+    assert (model.feature_names_in_.tolist(), model.n_features_in_) == ([*COLUMNS], 5)
+    shuffled = library({"extra": ["x"] * N} | dict(reversed(COLUMNS.items())))
+    assert_allclose(model._scores(shuffled), expected._scores(MATRIX), atol=1e-2)
+    if hasattr(model, "score"):
+        assert model.score(shuffled, LABELS) == pytest.approx(expected.score(MATRIX, LABELS))
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_each_kind_of_text_in_pandas_and_its_gaps(dtype):
+    frame = FRAME.assign(colour=FRAME.colour.where(FRAME.colour != "blue").astype(dtype))
+    model = tw.LinearRegressor().fit(frame.astype({"count": "Int64", "size": object}), AMOUNTS)
+    assert model.encoding_.categories["colour"] == ["", "green", "red"]
+    assert_allclose(model.coef_, tw.LinearRegressor().fit(MATRIX, AMOUNTS).coef_, atol=1e-6)
+
+
+def test_numbers_as_categories_match_whatever_their_type():
+    model = tw.LinearRegressor().fit(FRAME.astype({"count": "category"}), AMOUNTS)
+    assert "count=8" in model.encoding_.feature_names
+    assert_array_equal(model.predict(FRAME.astype({"count": float})), model.predict(FRAME))
+
+
+def test_categories_are_sparse_and_plain_floats_keep_their_type():
+    model = tw.LinearRegressor()
+    assert sparse.issparse(model._features(FRAME, reset=True))
+    assert model._features(FRAME[["size"]].astype(np.float32), reset=True).dtype == np.float32
+
+
+def test_an_unseen_category_is_counted_and_adds_nothing():
+    model = tw.LinearRegressor().fit(FRAME, AMOUNTS)
+    with pytest.warns(UserWarning, match="'colour' that training never saw, such as 'pink'.*: 3"):
+        predicted = model.predict(FRAME[:3].assign(colour="pink"))
+    assert_allclose(
+        predicted, MATRIX[:3] * [1, 0, 0, 0, 1, 1, 1, 1] @ model.coef_ + model.intercept_
+    )
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_missing_number_is_named_unless_it_is_imputed(library):
+    counts = [*COLUMNS["count"][:7].tolist(), None, *COLUMNS["count"][8:].tolist()]
+    frame = library(COLUMNS | {"count": counts})
+    with pytest.raises(ValueError, match="missing number, at row 7, column 'count'"):
+        tw.LinearRegressor().fit(frame, AMOUNTS)
+    filled = MATRIX.copy()
+    filled[7, 4] = np.delete(filled[:, 4], 7).mean()
+    expected = tw.LinearRegressor().fit(filled, AMOUNTS).predict(filled)
+    assert_allclose(tw.LinearRegressor(impute=True).fit(frame, AMOUNTS).predict(frame), expected)
+
+
+def test_standardising_uses_the_training_rows_and_spares_indicators():
+    frame, scaled, numeric = FRAME.assign(constant=0.1), MATRIX.copy(), [0, 4, 5]
+    scaled[:, numeric] = (scaled - scaled.mean(axis=0))[:, numeric] / scaled.std(axis=0)[numeric]
+    model = tw.LinearRegressor(C=0.01, standardize=True).fit(frame, AMOUNTS)
+    expected = tw.LinearRegressor(C=0.01).fit(scaled, AMOUNTS)
+    assert_allclose(model.coef_, [*expected.coef_, 0], atol=1e-9)
+    assert_allclose(model.predict(frame[:2]), expected.predict(scaled[:2]))
+
+
+def test_a_column_of_numbers_as_text_is_remarked_on():
+    with pytest.warns(UserWarning, match="'size' became 120 categories"):
+        tw.LinearRegressor().fit(FRAME.astype({"size": str}), AMOUNTS)
+
+
+def test_frames_in_validation_streams_races_folds_and_summaries():
+    for model in (tw.LinearClassifier(), tw.LinearClassifier("hinge", scoring="accuracy")):
+        report = model.fit(FRAME, LABELS, X_val=FRAME[::-1], y_val=LABELS[::-1]).report_
+        assert max(at.score or 0 for at in report.trace) > 0.6
+    assert tw.LinearClassifier().partial_fit(FRAME, LABELS, [0, 1, 2]).coef_.shape == (3, 8)
+    assert tw.compare(model, pa.table(COLUMNS), LABELS, solvers=["auto"], verbose=False).optimum > 0
+    assert cross_val_score(tw.LinearRegressor(), FRAME, AMOUNTS, error_score="raise").min() > 0.3
+    model = tw.LinearRegressor(penalty=None).fit(FRAME[["size", "count"]], AMOUNTS)
+    assert model.summary().names == ("size", "count", "intercept")
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (FRAME.drop(columns="town"), "lacks the column 'town'"),
+        (FRAME.assign(size="big"), "'size' must hold numbers, but has 'big'"),
+        (FRAME.assign(size=np.inf), "infinity at row 0, column 'size'"),
+        (MATRIX, "must be a frame"),
+    ],
+)
+def test_what_cannot_be_predicted(X, message):
+    with pytest.raises(ValueError, match=message):
+        tw.LinearRegressor().fit(FRAME, AMOUNTS).predict(X)
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (FRAME.assign(day=pd.Timestamp("2020-01-01")), "'day' holds Datetime"),
+        (FRAME.assign(size=np.nan), "'size' has no value"),
+        (MATRIX, "need a table with named columns"),
+    ],
+)
+def test_what_cannot_be_fitted(X, message):
+    with pytest.raises(ValueError, match=message):
+        tw.LinearRegressor(impute=True).fit(X, AMOUNTS)
