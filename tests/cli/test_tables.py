@@ -129,6 +129,7 @@ def test_other_containers_and_encodings(thalweg, train):
         (lines(HEADER, *ROWS[:9], '1,Ayr,2,"no', *ROWS[9:]), "row 11: a quotation mark is not"),
         (lines("a,a,sold", "1,2,yes"), "2 columns named 'a'"),
         (lines(*ROWS), "has no column 'sold'"),
+        (lines("a,sold", ",yes"), "column 'a' of t.csv has no value"),
         (lines("sold", "yes"), "no column left"),
         (lines(HEADER), "holds no rows"),
         ("", "holds no rows"),

@@ -53,6 +53,13 @@ def test_poisson_on_bike_sharing_matches_statsmodels(data):
     assert_allclose(summary.standard_errors, peer.bse, rtol=1e-6)
 
 
+def test_auto_leaves_dual_ascent_whose_gap_falls_from_far_above_the_null_model(data):
+    table = pd.read_csv(data / "bike-sharing/train.csv.xz", dtype={"hr": str})
+    report = tw.LinearRegressor("poisson").fit(table.drop(columns="cnt"), table.cnt).report_
+    assert report.converged
+    assert report.n_passes < 700
+
+
 @pytest.mark.parametrize(
     ("name", "lapack"),
     {

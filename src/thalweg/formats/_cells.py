@@ -32,6 +32,8 @@ class Cells:
             kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
             return not any(is_kind(column.type) for is_kind in (*kinds, pa.types.is_boolean))
         given = column.filter(~_is_gap(column))
+        if not len(given):
+            raise ValueError(f"The column {name!r} of {self.table.source} has no value.")
         if (codes := _matches(given, _CODE)).any():
             code = given[int(codes.argmax())].as_py()
             notice(f"The column {name!r} is read as text, since {code} has a leading zero.")

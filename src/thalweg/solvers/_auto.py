@@ -1,6 +1,5 @@
 """The automatic choice, from the data's shape and norms and from the progress that it sees."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import cast
@@ -50,11 +49,12 @@ class Auto(Solver):
             yield from QR().signed(start)
             return
         if start.method in (None, DCA.name) and (patience := _patience_with_dual_ascent(f)):
-            record, record_at = math.inf, f.passes
+            # A gap above f_null says nothing, however fast it falls.
+            goal, record_at = f.null.value, f.passes
             for start in DCA(accelerate=True).signed(start):  # noqa: B020
                 yield start
-                if start.guess is not None and start.guess < record / 10:
-                    record, record_at = start.guess, f.passes
+                if start.guess is not None and start.guess < goal:
+                    goal, record_at = start.guess / 10, f.passes
                 if f.passes - record_at > patience:
                     break
             if not start.point.value < f.null.value:
