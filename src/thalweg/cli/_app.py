@@ -1,7 +1,10 @@
 """The commands and their flags. The work is imported only once a command runs."""
 
+import contextlib
+import gc
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -142,7 +145,8 @@ def train(
 ) -> None:
     """Fit a model and save it."""
     reading, flags = _sorted(locals(), "data", "output", "task", "validation", "json")
-    from thalweg.cli import _commands, _tasks
+    with _importing():
+        from thalweg.cli import _commands, _tasks
 
     if (patience or scoring) and not (early_stopping or validation):
         raise ValueError("--patience and --scoring need --early-stopping or --validation.")
@@ -201,7 +205,8 @@ def compare(
     reading, flags = _sorted(
         locals(), "data", "solvers", "plot", "test", "task", "max_time", "json"
     )
-    from thalweg.cli import _commands, _tasks
+    with _importing():
+        from thalweg.cli import _commands, _tasks
 
     model = _tasks.estimator(task, flags)
     names = None if solvers is None else [name.strip() for name in solvers.split(",")]
@@ -222,7 +227,8 @@ def predict(
 ) -> None:
     """Write a prediction for each row."""
     reading, _ = _sorted(locals())
-    from thalweg.cli import _commands
+    with _importing():
+        from thalweg.cli import _commands
 
     if proba and scores:
         raise ValueError("Give --proba or --scores, not both.")
@@ -240,7 +246,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled rows."""
     reading, _ = _sorted(locals())
-    from thalweg.cli import _commands
+    with _importing():
+        from thalweg.cli import _commands
 
     _commands.evaluate(model, data, reading, json)
 
@@ -252,7 +259,8 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show a model's settings, report and largest weights."""
-    from thalweg.cli import _commands
+    with _importing():
+        from thalweg.cli import _commands
 
     _commands.inspect(model, top, json)
 
@@ -260,9 +268,21 @@ def inspect(
 @app.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
 def liblinear(words: Annotated[list[str] | None, Argument()] = None) -> None:
     """Run train or predict with LIBLINEAR's flags and files."""
-    from thalweg.cli import _liblinear
+    with _importing():
+        from thalweg.cli import _liblinear
 
     _liblinear.run(words or [])
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """The libraries' objects live on, so searching them for garbage, now or at exit, is waste."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _sorted(arguments: dict[str, Any], *own: str) -> tuple[Any, dict[str, Any]]:
