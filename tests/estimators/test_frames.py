@@ -82,7 +82,14 @@ def test_an_unseen_category_is_counted_and_adds_nothing():
     )
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    "library",
+    [
+        *LIBRARIES,
+        lambda columns: pd.DataFrame(columns).convert_dtypes(),
+        lambda columns: pd.DataFrame(columns).convert_dtypes(dtype_backend="pyarrow"),
+    ],
+)
 def test_a_missing_number_is_named_unless_it_is_imputed(library):
     counts = [*COLUMNS["count"][:7].tolist(), None, *COLUMNS["count"][8:].tolist()]
     frame = library(COLUMNS | {"count": counts})

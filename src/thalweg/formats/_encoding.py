@@ -115,8 +115,10 @@ class Encoding:
         if not names:
             return np.empty((len(frame), 0))
         frame = frame if names == frame.columns else frame.select(names)
-        odd = [name for name, kind in frame.schema.items() if not kind.is_float()]
-        numbers: Array = frame.with_columns(_as_floats(frame[name]) for name in odd).to_numpy()
+        kinds = frame.schema.items()
+        odd = [_as_floats(frame[name]) for name, k in kinds if not (k.is_float() or k.is_integer())]
+        numbers: Array = (frame.with_columns(odd) if odd else frame).to_numpy()
+        numbers = numbers if numbers.dtype == np.float32 else np.asarray(numbers, np.float64)
         if (bad := np.isinf(numbers) if self.impute else ~np.isfinite(numbers)).any():
             row, column = np.argwhere(bad)[0]
             what = "infinity" if np.isinf(numbers[row, column]) else "NaN, a missing number,"
