@@ -52,7 +52,7 @@ class Face(BaseEstimator):
         """The value of the constant feature, if the peer has one for its intercept."""
         return None
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
+    def _shape_results(self, engine: Any) -> None:
         """Give the attributes the peer's shapes. So far each has an entry for each score."""
 
     def _check_settings(self) -> None:
@@ -82,10 +82,10 @@ class Face(BaseEstimator):
             engine.start = table(self._dense_coef(), self.intercept_)
         bias = self._bias()
         engine.fit(X if bias is None else with_bias(X, bias), y, weights)
-        self._take(engine, X.dtype, weights)
+        self._take(engine, X.dtype)
         return self
 
-    def _take(self, engine: Any, dtype: Any, weights: Array) -> None:
+    def _take(self, engine: Any, dtype: Any) -> None:
         coef, intercept = np.atleast_2d(engine.coef_), np.atleast_1d(engine.intercept_)
         if (bias := self._bias()) is not None:
             coef, intercept = coef[:, :-1], bias * coef[:, -1]
@@ -94,7 +94,7 @@ class Face(BaseEstimator):
         self.report_, self.n_iter_ = engine.report_, max(engine.n_iter_, 1)
         if hasattr(engine, "classes_"):
             self.classes_ = engine.classes_
-        self._shape_results(engine, weights)
+        self._shape_results(engine)
 
     def _dense_coef(self) -> Array:
         return np.asarray(self.coef_.toarray() if hasattr(self.coef_, "toarray") else self.coef_)

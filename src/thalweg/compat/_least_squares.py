@@ -30,7 +30,7 @@ class _LeastSquares(Face):
     def _shared(self, X: Any) -> dict[str, Any]:
         return super()._shared(X) | {"bounds": (0, None) if self.positive else None}
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
+    def _shape_results(self, engine: Any) -> None:
         self.coef_ = self.coef_[0] if len(self.coef_) == 1 else self.coef_
         if not self.fit_intercept:
             self.intercept_ = 0.0
@@ -60,9 +60,9 @@ class _Ridge(_LeastSquares):
         )
         return settings | self._shared(X) | ({"tol": TIGHTEST_GAP} if direct else {})
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
+    def _shape_results(self, engine: Any) -> None:
         self.n_iter_, self.solver_ = np.full(len(self.coef_), self.n_iter_), self.report_.solver
-        super()._shape_results(engine, weights)
+        super()._shape_results(engine)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -120,13 +120,13 @@ class _Net(MultiOutputMixin, _LeastSquares, AmountFace):
         settings = objective(self.alpha, self.l1_ratio, 0.5 / weights.sum())
         return AmountEngine(**settings | self._shared(X))
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
+    def _shape_results(self, engine: Any) -> None:
         reports = [solution.report for solution in engine.solutions]
         gaps = np.array([report.gap * report.objective for report in reports]) * (self.alpha or 1)
         self.dual_gap_ = gaps[0] if len(gaps) == 1 else gaps
         if len(gaps) > 1:
             self.n_iter_ = [max(report.n_iter, 1) for report in reports]
-        super()._shape_results(engine, weights)
+        super()._shape_results(engine)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -122,6 +122,6 @@ class Model:
         if len(weights) != n_rows * n_scores or not text[-1].isspace():
             raise ValueError(f"it needs {n_rows * n_scores:,} weights and then a line's end")
         rho = float(header["rho"]) if kind == ONE_CLASS else 0.0
-        if not np.isfinite([*weights, bias, rho]).all():
+        if not np.isfinite(np.append(weights, [bias, rho])).all():
             raise ValueError("its numbers are not all finite")
         return cls(kind, labels, weights.reshape(n_rows, n_scores), bias, rho)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -110,7 +110,7 @@ class Training:
         if duals is not None:
             idle = self.nu if self.kind == ONE_CLASS else 0.0
             return int(np.count_nonzero(np.abs(duals.values - idle) > _ROUNDING))
-        scores = model.scores(X)[:, k]
+        scores = replace(model, weights=model.weights[:, [k]]).scores(X).ravel()
         if self.kind.regression:
             return int(np.count_nonzero(np.abs(scores - y) > self.epsilon))
         return int(np.count_nonzero(np.where(y == model.labels[k], scores, -scores) < 1))

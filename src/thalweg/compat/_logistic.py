@@ -89,7 +89,7 @@ class LogisticRegression(ClassFace, Sparsifying):
             multiclass="ovr" if self._apart else "auto", **settings | self._shared(X)
         )
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
+    def _shape_results(self, engine: Any) -> None:
         self.n_iter_ = np.array([self.n_iter_], np.int32)
         if self.solver == "liblinear" and not self.fit_intercept:
             self.intercept_ = 0.0

@@ -85,11 +85,11 @@ class _SGD(Sparsifying):
             if self.loss not in _SOFTENED:
                 raise ValueError(f"{self.learning_rate} needs the loss {' or '.join(_SOFTENED)}.")
 
-    def _settings(self, X: Any, n_rows: int, share: float = 1.0) -> dict[str, Any]:
-        """For the mean loss over this share of the rows."""
+    def _settings(self, X: Any, n_rows: float) -> dict[str, Any]:
+        """For the mean loss over so many rows."""
         name = _SOFTENED[self.loss] if self.learning_rate == "pa2" else self.loss
         loss = _CLASS_LOSSES.get(name) or _AMOUNT_LOSSES[name](self.epsilon)
-        scale = (0.5 if name in _HALVED else 1.0) / (share * n_rows)
+        scale = (0.5 if name in _HALVED else 1.0) / n_rows
         if self.learning_rate in ("pa1", "pa2"):
             settings = objective(1, 0, self.eta0)
         elif self.penalty is None:
@@ -102,9 +102,9 @@ class _SGD(Sparsifying):
     def _fit_settings(self, X: Any) -> dict[str, Any]:
         names = "early_stopping", "validation_fraction", "n_iter_no_change"
         share = 1 - self.validation_fraction if self.early_stopping else 1.0
-        return self._settings(X, X.shape[0], share or math.inf) | {
-            n: getattr(self, n) for n in names
-        }
+        self._n_rows = X.shape[0]
+        settings = self._settings(X, share * self._n_rows or math.inf)
+        return settings | {name: getattr(self, name) for name in names}
 
     @all_or_nothing
     def _step(self, fresh: Any, X: Any, y: Any, sample_weight: Any, read: Any) -> Self:
@@ -115,12 +115,12 @@ class _SGD(Sparsifying):
         X = checked_features(self, X, reset=not hasattr(self, "_learner"))
         engine = copy.copy(getattr(self, "_learner", fresh))
         # The mean loss is the same for any size of set, and a steady one keeps the steps' scale.
-        n_rows = getattr(self, "_n_rows", X.shape[0])
+        n_rows = self._n_rows = getattr(self, "_n_rows", X.shape[0])
         engine.set_params(**self._settings(X, n_rows), early_stopping=False, start=None)
         if hasattr(self, "_learner"):
             engine.set_params(start=self._start_if_changed(engine))
         learn(engine, Rows(X, self._targets(y), sample_weight), partial(read, engine), n_rows)
-        self._take(engine, X.dtype, np.ones(n_rows))
+        self._take(engine, X.dtype)
         return self
 
     def _start_if_changed(self, engine: Any) -> Array | None:
@@ -134,8 +134,8 @@ class _SGD(Sparsifying):
         engine._stream = None
         return now
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
-        self._learner, self._n_rows = engine, len(weights)
+    def _shape_results(self, engine: Any) -> None:
+        self._learner = engine
         self.t_ = 1.0 + self.n_iter_ * engine.n_samples_seen_
 
 
@@ -213,6 +213,6 @@ class SGDRegressor(AmountFace, _SGD):
     def _engine(self, X: Any, y: Any, weights: Array) -> AmountEngine:
         return AmountEngine(**self._fit_settings(X))
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
-        super()._shape_results(engine, weights)
+    def _shape_results(self, engine: Any) -> None:
+        super()._shape_results(engine)
         self.coef_ = self.coef_[0]

@@ -25,7 +25,7 @@ class _Machine(Face):
     def _bias(self) -> float | None:
         return self.intercept_scaling if self.fit_intercept else None
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
+    def _shape_results(self, engine: Any) -> None:
         if not self.fit_intercept:
             self.intercept_ = 0.0
 
@@ -71,6 +71,6 @@ class LinearSVR(AmountFace, _Machine):
     def _engine(self, X: Any, y: Any, weights: Array) -> AmountEngine:
         return AmountEngine(REGRESSION_LOSSES[self.loss](self.epsilon), C=self.C, **self._shared(X))
 
-    def _shape_results(self, engine: Any, weights: Array) -> None:
-        super()._shape_results(engine, weights)
+    def _shape_results(self, engine: Any) -> None:
+        super()._shape_results(engine)
         self.coef_ = self.coef_[0]

@@ -120,8 +120,8 @@ class LinearModel(BaseEstimator):
     @property
     def _width(self) -> int:
         """How many weights a score has."""
-        names = self._given_names()
-        return int(self.n_features_in_ if names is None else len(names))
+        encoding = getattr(self, "encoding_", None)
+        return int(self.n_features_in_ if encoding is None else encoding.width)
 
     def _given_names(self) -> Array | None:
         """A name for each of those, if X had names."""

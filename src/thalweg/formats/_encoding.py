@@ -84,6 +84,11 @@ class Encoding:
         return [name for name in self.columns if name not in self.categories]
 
     @property
+    def width(self) -> int:
+        """How many features there are."""
+        return len(self.columns) + sum(len(values) - 1 for values in self.categories.values())
+
+    @property
     def feature_names(self) -> list[str]:
         """One for each weight: a numeric column's own, and `column=value` for each category."""
         return [
@@ -138,7 +143,7 @@ class Encoding:
             values[:, j] = codes >= 0
             places[:, j] += np.maximum(codes, 0)
         starts = np.arange(len(frame) + 1) * len(widths)
-        X = sparse.csr_array((values.ravel(), places.ravel(), starts), (len(frame), sum(widths)))
+        X = sparse.csr_array((values.ravel(), places.ravel(), starts), (len(frame), self.width))
         X.eliminate_zeros()
         return X
 
