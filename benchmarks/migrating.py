@@ -1,5 +1,6 @@
 """What a user gains by changing one line: both sides at the same, default settings."""
 
+import compileall
 import sys
 import tempfile
 import warnings
@@ -10,6 +11,7 @@ import numpy as np
 from sklearn import linear_model, svm
 from sklearn.datasets import dump_svmlight_file
 
+import thalweg
 from benchmarks import rows
 from benchmarks.overheads import least, process
 from thalweg import compat
@@ -45,6 +47,7 @@ def classes(folder):
 
 def programs():
     """Whole-process seconds from a file to a model: its size, the flags, ours and LIBLINEAR's."""
+    compileall.compile_dir(thalweg.__path__[0], quiet=1)  # As pip does, unless it is editable.
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         data, model = Path(scratch, "data"), Path(scratch, "model")

@@ -7,6 +7,8 @@ The public names are those in `__all__` here and in `losses`, `penalties`, `solv
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from thalweg._lazy import imported
+
 if TYPE_CHECKING:
     from thalweg import compat, losses, metrics, penalties, solvers
     from thalweg.estimators._linear_classifier import LinearClassifier
@@ -76,11 +78,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"thalweg.{_HOMES[name]}"), name)
-    if name in __all__:
-        return importlib.import_module(f"thalweg.{name}")
-    raise AttributeError(f"module 'thalweg' has no attribute {name!r}")
+    if name in __all__ and name not in _HOMES:
+        return importlib.import_module(f"{__name__}.{name}")
+    return imported(__name__, _HOMES, name)
 
 
 def __dir__() -> list[str]:

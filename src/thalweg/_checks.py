@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Collection
 from typing import Any
 
-from sklearn.utils import check_random_state
+from thalweg._types import Array
 
 
 def as_seed(random_state: Any) -> int:
     """From anything that scikit-learn takes as a `random_state`."""
     if isinstance(random_state, numbers.Integral):
         return int(random_state) % 2**63
+    from sklearn.utils import check_random_state  # Slow to import, and seldom needed.
+
     return int(check_random_state(random_state).randint(2**31))
 
 
@@ -50,3 +52,14 @@ def check_between(argument: str, value: Any, low: float, high: float) -> None:
     """Refuse anything but a number from `low` up to, but not including, `high`."""
     if not (isinstance(value, numbers.Real) and low <= float(value) < high):
         raise ValueError(f"{argument} must be at least {low:g} and below {high:g}, not {value!r}.")
+
+
+def check_whole(classes: Array) -> None:
+    """Refuse floats that cannot be class labels."""
+    if (fractional := classes[classes != classes.round()]).size:
+        raise ValueError(
+            f"Unknown label type: y holds continuous values such as {fractional[0]:g}, "
+            "but class labels must be whole numbers or text: this may be a task for regression."
+        )
+    if (largest := float(abs(classes).max())) >= 2**53:
+        raise ValueError(f"y has the label {largest:g}, too large for floats to keep labels apart.")

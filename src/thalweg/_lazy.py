@@ -1,6 +1,7 @@
-"""Attributes computed on first use."""
+"""Attributes computed, and names imported, on first use."""
 
-from collections.abc import Callable
+import importlib
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,3 +22,10 @@ else:
                 return self
             value = vars(instance)[self.compute.__name__] = self.compute(instance)
             return value
+
+
+def imported(package: str, homes: Mapping[str, str], name: str) -> Any:
+    """One of a package's names, from the module that `homes` gives for it."""
+    if name not in homes:
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)

@@ -2,6 +2,8 @@
 
 import ctypes
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -223,3 +225,11 @@ def test_usage(thalweg):
     for line, code in (("", 1), ("train", 1), ("predict a b", 1), ("train --help", 0)):
         result = thalweg(f"liblinear {line}")
         assert (result[0], result[1][:24]) == (code, "Usage: thalweg liblinear")
+
+
+def test_training_does_not_wait_for_scikit_learn(tmp_path):
+    (tmp_path / "data").write_text("1 1:1\n-1 1:-1 2:1\n")
+    command = [sys.executable, "-X", "importtime", "-m", "thalweg", "liblinear", "train", "data"]
+    imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "numba" in imports.stderr
+    assert not re.search(r"sklearn|scipy\.optimize", imports.stderr)

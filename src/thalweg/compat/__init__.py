@@ -3,10 +3,15 @@
 docs/migrating.md lists the differences.
 """
 
-from thalweg.compat._least_squares import ElasticNet, Lasso, Ridge, RidgeClassifier
-from thalweg.compat._logistic import LogisticRegression
-from thalweg.compat._sgd import SGDClassifier, SGDRegressor
-from thalweg.compat._svm import LinearSVC, LinearSVR
+from typing import TYPE_CHECKING, Any
+
+from thalweg._lazy import imported
+
+if TYPE_CHECKING:
+    from thalweg.compat._least_squares import ElasticNet, Lasso, Ridge, RidgeClassifier
+    from thalweg.compat._logistic import LogisticRegression
+    from thalweg.compat._sgd import SGDClassifier, SGDRegressor
+    from thalweg.compat._svm import LinearSVC, LinearSVR
 
 __all__ = [
     "ElasticNet",
@@ -19,3 +24,19 @@ __all__ = [
     "SGDClassifier",
     "SGDRegressor",
 ]
+
+# Imported on first use, since LIBLINEAR's face lives here too, and must not wait for scikit-learn.
+_HOMES = {
+    **dict.fromkeys(["ElasticNet", "Lasso", "Ridge", "RidgeClassifier"], "_least_squares"),
+    **dict.fromkeys(["LinearSVC", "LinearSVR"], "_svm"),
+    **dict.fromkeys(["SGDClassifier", "SGDRegressor"], "_sgd"),
+    "LogisticRegression": "_logistic",
+}
+
+
+def __getattr__(name: str) -> Any:
+    return imported(__name__, _HOMES, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

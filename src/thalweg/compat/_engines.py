@@ -5,38 +5,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from thalweg._types import Array
+from thalweg.compat._conventions import falls_short
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem, Solution
 from thalweg.estimators._labels import class_factors
 from thalweg.estimators._linear_classifier import LinearClassifier
 from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._linear_regressor import LinearRegressor
-from thalweg.estimators._one_class import LinearOneClassSVM
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._matrix import Matrix
 from thalweg.solvers import Report
 from thalweg.solvers._driver import Control
-
-LOOSEST_GAP, TIGHTEST_GAP = 1e-6, 1e-12
-# On so few entries more digits cost next to nothing, and peers often overshoot their tolerance.
-_FEW_ENTRIES, _GAP_IF_FEW = 10**4, 1e-10
-
-
-def gap_for(tol: float, X: Any) -> float:
-    """Our `tol` for a peer's. That limits a gradient, and the objective's error is its square."""
-    loosest = _GAP_IF_FEW if X.size <= _FEW_ENTRIES else LOOSEST_GAP
-    return min(max(min(tol, 1.0) ** 2, TIGHTEST_GAP), loosest)
-
-
-def with_bias(X: Any, value: float) -> Any:
-    """X and a constant column, whose weight is then penalised like any other, as in LIBLINEAR."""
-    column = np.full((X.shape[0], 1), value, X.dtype)
-    if isinstance(X, np.ndarray):
-        return np.hstack([X, column])
-    return sparse.hstack([X, sparse.csr_array(column)], format="csr")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -66,8 +47,7 @@ class Engine(LinearModel):
         self.solutions = solutions
 
     def _warn_if_short(self) -> None:
-        """The user never asked for the tighter gaps, which rounding can put out of reach."""
-        if self.report_.reason == "separable" or self.report_.gap > LOOSEST_GAP:
+        if falls_short(self.report_):
             super()._warn_if_short()
 
 
@@ -94,9 +74,4 @@ class ClassEngine(Engine, LinearClassifier):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AmountEngine(Engine, LinearRegressor):
-    pass
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class OneClassEngine(Engine, LinearOneClassSVM):
     pass

@@ -9,7 +9,8 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
 from thalweg._types import Array
-from thalweg.compat._engines import TIGHTEST_GAP, AmountEngine, ClassEngine
+from thalweg.compat._conventions import TIGHTEST_GAP
+from thalweg.compat._engines import AmountEngine, ClassEngine
 from thalweg.compat._face import AmountFace, ClassFace, Face, as_sparse, objective
 from thalweg.estimators._labels import multilabel_form
 from thalweg.estimators._settings import as_floats

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.estimators._classifier import log_probabilities
+from thalweg.losses._softmax import log_probabilities
 
 
 class Kind(NamedTuple):
@@ -24,6 +24,10 @@ class Kind(NamedTuple):
     @property
     def regression(self) -> bool:
         return "SVR" in self.name
+
+    @property
+    def classifies(self) -> bool:
+        return not (self.regression or self == ONE_CLASS)
 
 
 KINDS = {
@@ -110,9 +114,8 @@ class Model:
         if (kind := _BY_NAME.get(header["solver_type"])) is None:
             raise ValueError(f"the solver {header['solver_type']!r:.40} is unknown")
         n_classes, bias = int(header["nr_class"]), float(header["bias"])
-        classifies = not (kind.regression or kind == ONE_CLASS)
-        labels = [int(label) for label in header["label"].split()] if classifies else []
-        if (len(labels) if classifies else 2) != n_classes or n_classes < 1:
+        labels = [int(label) for label in header["label"].split()] if kind.classifies else []
+        if (len(labels) if kind.classifies else 2) != n_classes or n_classes < 1:
             raise ValueError(f"it has {len(labels)} labels, but nr_class {n_classes}")
         if (n_features := int(header["nr_feature"])) < 1:
             raise ValueError("it has no features")

@@ -1,18 +1,33 @@
-"""LIBLINEAR's objectives: its order of labels, its class weights and its bias."""
+"""LIBLINEAR's objectives: its order of labels, its class weights and its bias.
+
+They are posed without the estimators, since importing scikit-learn takes longer than reading and
+fitting a file of 100 MB.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from thalweg._checks import check_between, check_positive, check_share, notice
+from thalweg._checks import check_between, check_positive, check_share, check_whole, notice
 from thalweg._types import Array
-from thalweg.compat._engines import AmountEngine, ClassEngine, OneClassEngine, gap_for, with_bias
+from thalweg.compat._conventions import falls_short, gap_for, with_bias
 from thalweg.compat._liblinear_model import JOINT, KINDS, ONE_CLASS, Kind, Model
-from thalweg.estimators._labels import distinct
-from thalweg.estimators._settings import REGRESSION_LOSSES
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all
+from thalweg.estimators._monitor import Monitor
+from thalweg.losses import Loss, Squared
+from thalweg.losses._crammer_singer import CrammerSinger
+from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._threads import Threads, serial_blas
+from thalweg.matrix._wrap import as_matrix
+from thalweg.objectives._one_class import SURROUNDED, OneClass
+from thalweg.solvers import Auto
+from thalweg.solvers._advice import explain, warn
+from thalweg.solvers._driver import Control
 
 _STRICTER = 0.01  # LIBLINEAR's defaults of -e are this much looser than scikit-learn's tol.
 _ROUNDING = 1e-12
@@ -50,60 +65,74 @@ class Training:
     def run(self, X: Any, y: Array) -> tuple[Model, list[str]]:
         """The model, and what LIBLINEAR would print of the result."""
         posed = X if self.bias < 0 or self.free_bias else with_bias(X, self.bias)
-        gap = gap_for(_STRICTER * (self.tolerance or self.kind.tolerance), X)
-        # A warm engine keeps its dual variables, which tell the support vectors.
-        shared: dict[str, Any] = {"tol": gap, "n_jobs": self.threads, "warm_start": True}
+        control = Control(gap_for(_STRICTER * (self.tolerance or self.kind.tolerance), X))
+        labels = _in_order_of_appearance(y) if self.kind.classifies else []
+        with serial_blas(), Threads(self.threads) as threads, Monitor(None, False) as monitor:
+            matrix = as_matrix(posed, self.free_bias or self.kind == ONE_CLASS, threads)
+            plan = self._plan(matrix, control)
+            if self.kind == ONE_CLASS:
+                one_class = OneClass.of(matrix, plan.costs, self.nu)
+                plan = plan._replace(loss=one_class.loss, baseline=one_class.baseline)
+                problems = [Problem(one_class.targets.view)]
+            elif labels:
+                plan, problems = self._for_classes(plan, y, labels)
+            else:
+                problems = [Problem(y.view)]
+            solutions, report = fit_all(plan, problems, threads, monitor)
+        weights = np.column_stack([solution.weights for solution in solutions])
+        model = Model(self.kind, labels, weights if self.free_bias else weights[:-1], self.bias)
         if self.kind == ONE_CLASS:
-            engine: Any = OneClassEngine(self.nu, **shared).fit(posed)
-            model = Model(self.kind, [], engine.coef_[:, None], self.bias, engine.offset_)
-            return model, [*self._results(engine, model, X, y), f"rho = {model.rho:f}"]
-        shared |= {"C": self.C, "penalty": self.kind.penalty, "fit_intercept": self.free_bias}
-        labels = [] if self.kind.regression else _in_order_of_appearance(y)
-        if self.kind.regression:
-            loss = REGRESSION_LOSSES[self.kind.loss](self.epsilon)
-            engine = AmountEngine(loss, **shared).fit(posed, y)
-        else:
-            engine = self._classify(posed, y, labels, shared)
-        model = Model(self.kind, labels, self._weights(engine, labels), self.bias)
-        return model, [*self._results(engine, model, X, y)]
+            model = replace(model, weights=(weights + one_class.shift[:, None])[:-1])
+            model = replace(model, rho=0.0 - weights.item(-1))
+        if self.kind == ONE_CLASS and one_class.is_empty(report.objective, report.reason):
+            warn(SURROUNDED)
+        elif falls_short(report):
+            warn(explain(report, control.tol, plan.solver, of_model=True))
+        return model, [*self._results(solutions, model, X, y)]
 
-    def _classify(self, X: Any, y: Array, labels: list[int], shared: dict[str, Any]) -> Any:
+    def _plan(self, X: Matrix, control: Control) -> Plan:
+        kind, C = self.kind, 1.0 if self.kind == ONE_CLASS else self.C
+        loss: Loss = settings.CATALOGUES["loss"][kind.loss](*[self.epsilon] * kind.regression)
+        costs = settings.row_costs(C, np.ones(X.n_rows))
+        penalty = settings.as_penalty(kind.penalty, 0.0)
+        # The dual variables tell the support vectors.
+        return Plan(X, costs, loss, penalty, Auto(), control, seed=0, keep_duals=kind.dual)
+
+    def _for_classes(self, plan: Plan, y: Array, labels: list[int]) -> tuple[Plan, list[Problem]]:
+        """One against the rest, a class's weight counts only for the one."""
         for label in self.class_weights.keys() - labels:
             notice(f"The label {label} of -w{label} is not in the data.")
-        own = {label: self.class_weights.get(label, 1.0) for label in labels}
+        order, joint = np.argsort(labels), self.kind == JOINT
+        codes = order[np.searchsorted(labels, y, sorter=order)]
+        own = np.array([self.class_weights.get(label, 1.0) for label in labels])
+        if not joint and len(labels) > 2:
+            signs, factors = partial(_against, codes, 1.0, -1.0), partial(_against, codes)
+            return plan, [
+                Problem(partial(signs, k), factors=partial(factors, weight, 1.0, k))
+                for k, weight in enumerate(own)
+            ]
+        plan = plan._replace(costs=settings.row_costs(self.C, own[codes]))
+        if not joint:
+            return plan, [Problem(partial(_against, codes, 1.0, -1.0, 0))]
         if len(labels) == 1:  # Its rows stand against nothing.
-            targets = np.full(len(y), float(self.kind != JOINT))
-            loss = "squared" if self.kind == JOINT else self.kind.loss
-            return AmountEngine(loss, **shared).fit(X, targets, own[labels[0]])
-        multiclass = "joint" if self.kind == JOINT else "ovr"
-        return ClassEngine(self.kind.loss, multiclass=multiclass, own_weight=own, **shared).fit(
-            X, y
-        )
+            return plan._replace(loss=Squared()), [Problem(partial(np.zeros, len(y)))]
+        loss = CrammerSinger(1 - np.eye(len(labels)))
+        return plan._replace(loss=loss, score_shape=(len(labels),)), [Problem(codes.view)]
 
-    def _weights(self, engine: Any, labels: list[int]) -> Array:
-        """A column for each label in the file's order, or one that speaks for the first of two."""
-        weights: Array = np.atleast_2d(engine.coef_).T
-        if self.free_bias:
-            weights = np.vstack([weights, engine.intercept_])
-        if len(labels) != 2:
-            return weights[:, _ranks(labels)] if labels else weights
-        weights = weights if labels[0] > labels[1] else 0.0 - weights  # No zero gets a minus sign.
-        return (
-            np.asarray(np.hstack([weights, 0.0 - weights]) / 2) if self.kind == JOINT else weights
-        )
-
-    def _results(self, engine: Any, model: Model, X: Any, y: Array) -> Iterator[str]:
+    def _results(self, solutions: list[Solution], model: Model, X: Any, y: Array) -> Iterator[str]:
         """Some lines for each problem."""
-        kind, solutions = self.kind, engine.solutions
-        for k, place in enumerate(_ranks(model.labels) if len(solutions) > 1 else [0]):
-            report = solutions[place].report
+        kind = self.kind
+        for k, (_, duals, _, report) in enumerate(solutions):
+            assert report is not None
             yield f"optimization finished, #iter = {report.n_iter}"
             yield f"Objective value = {(-1 if kind.dual else 1) * report.objective + 0.0:f}"
             if kind.penalty == "l1":
                 column = model.weights[:, k]
                 yield f"#nonzeros/#features = {np.count_nonzero(column)}/{len(column)}"
             elif kind.dual and kind.loss != "logistic":
-                yield f"nSV = {self._n_support(model, X, y, k, solutions[place].duals)}"
+                yield f"nSV = {self._n_support(model, X, y, k, duals)}"
+        if kind == ONE_CLASS:
+            yield f"rho = {model.rho:f}"
 
     def _n_support(self, model: Model, X: Any, y: Array, k: int, duals: Any) -> int:
         """How many of LIBLINEAR's dual variables are not 0."""
@@ -118,12 +147,13 @@ class Training:
 
 def _in_order_of_appearance(y: Array) -> list[int]:
     """But 1 comes before -1, if there are no others."""
-    classes, codes = distinct(y)
+    classes, first = np.unique(y, return_index=True)
+    check_whole(classes)
     if (largest := np.abs(classes).max()) > _LARGEST_LABEL:
         raise ValueError(f"The label {largest:.0f} does not fit the 32 bits of LIBLINEAR's file.")
-    labels = classes[np.argsort(np.unique(codes, return_index=True)[1])].astype(int).tolist()
+    labels = classes[np.argsort(first)].astype(int).tolist()
     return [1, -1] if labels == [-1, 1] else list(labels)
 
 
-def _ranks(labels: list[int]) -> Array:
-    return np.argsort(np.argsort(labels))
+def _against(codes: Array, one: float, rest: float, k: int) -> Array:
+    return np.where(codes == k, one, rest)

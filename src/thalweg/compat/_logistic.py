@@ -10,7 +10,7 @@ from thalweg._checks import check_positive
 from thalweg._types import Array
 from thalweg.compat._engines import ClassEngine
 from thalweg.compat._face import ClassFace, Sparsifying, objective
-from thalweg.estimators._classifier import log_probabilities
+from thalweg.losses._softmax import log_probabilities
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -14,11 +14,11 @@ from thalweg._checks import check_positive
 from thalweg._types import Array
 from thalweg.compat._engines import AmountEngine, ClassEngine
 from thalweg.compat._face import AmountFace, ClassFace, Sparsifying, objective, table
-from thalweg.estimators._classifier import log_probabilities
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows, checked_features
 from thalweg.estimators._settings import as_floats
 from thalweg.estimators._streaming import learn
+from thalweg.losses._softmax import log_probabilities
 
 _AMOUNT_LOSSES: dict[str, Any] = {
     "squared_error": lambda _: losses.Squared(),

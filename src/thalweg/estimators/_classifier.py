@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
+from scipy.special import log_expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import column_or_1d
@@ -17,6 +17,7 @@ from thalweg.estimators._fitting import Plan, Problem
 from thalweg.estimators._labels import as_labels, class_numbers, distinct, encode
 from thalweg.estimators._rows import Rows, choose_rows
 from thalweg.estimators._supervised import Supervised
+from thalweg.losses._softmax import log_probabilities
 from thalweg.matrix._threads import Threads
 
 
@@ -94,13 +95,6 @@ class Labelled(ClassifierMixin, Supervised):
         ):
             raise ValueError("its weights do not match its classes and features")
         super()._check_loaded()
-
-
-def log_probabilities(scores: Array, joint: bool) -> Array:
-    """From a column of scores for each class, or from a single column for two."""
-    if scores.shape[1] == 1:
-        return np.asarray(log_expit(np.column_stack([-scores, scores])))
-    return log_softmax(scores if joint else log_expit(scores), axis=1)
 
 
 def _has_probabilities(model: "Classifier") -> bool:

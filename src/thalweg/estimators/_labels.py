@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import assert_all_finite, column_or_1d
 
+from thalweg._checks import check_whole
 from thalweg._types import Array
 from thalweg.estimators._rows import Rows, is_plain
 
@@ -72,16 +73,6 @@ def distinct(y: Array, fractions: bool = False) -> tuple[Array, Array]:
     if len(classes) == 2:
         return classes, (y == classes[1:]).astype(np.intp)
     return classes, np.searchsorted(classes, y)
-
-
-def check_whole(classes: Array) -> None:
-    if (fractional := classes[classes != np.round(classes)]).size:
-        raise ValueError(
-            f"Unknown label type: y holds continuous values such as {fractional[0]:g}, "
-            "but class labels must be whole numbers or text: this may be a task for regression."
-        )
-    if (largest := float(np.abs(classes).max())) >= 2**53:
-        raise ValueError(f"y has the label {largest:g}, too large for floats to keep labels apart.")
 
 
 def multilabel_form(y: Any) -> str | None:

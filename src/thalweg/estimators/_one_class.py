@@ -1,11 +1,4 @@
-"""The linear one-class SVM (Schölkopf, Platt, Shawe-Taylor, Smola and Williamson, 2001).
-
-With the weighted sum of the rows m, and w = v + nu·m, its objective is
-
-    ½‖v‖² + Σ weight·pinball(x·v - ρ + nu·x·m) - ½‖nu·m‖².
-
-That is quantile regression at 1 - nu, with the targets -nu·x·m, plus a constant.
-"""
+"""The linear one-class SVM."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,12 +14,10 @@ from thalweg.estimators._fitting import Problem
 from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import row_weights
-from thalweg.losses import Quantile
 from thalweg.matrix._wrap import as_matrix
+from thalweg.objectives._one_class import SURROUNDED, OneClass
 from thalweg.penalties import L2
 from thalweg.solvers._advice import warn
-
-_EMPTY = 1e-10  # Of the constant. An objective within this of 0 says that w = 0 is optimal.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -55,22 +46,13 @@ class LinearOneClassSVM(OutlierMixin, LinearModel):
         costs = settings.row_costs(1.0, row_weights(sample_weight, X.shape[0]))
         with self._threads() as threads:
             matrix = as_matrix(X, True, threads)
-            sums = matrix.rmatvec(self.nu * costs)
-            shift = np.append(sums[:-1] + sums[-1] * matrix.centre, 0.0)
-            targets = -matrix.matvec(shift) - matrix.centre @ shift[:-1]
-            baseline = -float(shift @ shift) / 2
-            plan = self._plan(
-                matrix, costs, Quantile(1 - self.nu), L2(), control, baseline=baseline
-            )
+            loss, targets, shift, baseline = posed = OneClass.of(matrix, costs, self.nu)
+            plan = self._plan(matrix, costs, loss, L2(), control, baseline=baseline)
             old = [weights - shift for weights in old if weights.shape == shift.shape]
             self._solve(plan, self._started(plan, [Problem(targets.view)], old), threads)
         self.coef_ += shift[:-1]
-        finished = self.report_.reason in ("tolerance", "rounding", "stalled")
-        if finished and abs(self.report_.objective) <= -_EMPTY * baseline:
-            warn(
-                "The rows surround the origin, so the best weights are 0 and tell nothing apart: "
-                "do not centre them."
-            )
+        if posed.is_empty(self.report_.objective, self.report_.reason):
+            warn(SURROUNDED)
         else:
             self._warn_if_short()
         return self

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn.utils.metaestimators import available_if
 
-from thalweg._checks import check_choice
+from thalweg._checks import check_choice, check_whole
 from thalweg._types import Array
 from thalweg.estimators import _labels as labels
 from thalweg.estimators import _settings as settings
@@ -110,7 +110,7 @@ class OrdinalClassifier(Summarised, Labelled):
     def _classes_of(self, y: Any) -> tuple[Array, Array]:
         classes, codes = labels.distinct(labels.as_labels(y), fractions=True)
         if classes.dtype.kind == "f" and len(classes) > _MOST_FRACTIONAL_LEVELS:
-            labels.check_whole(classes)
+            check_whole(classes)
         return classes, codes
 
     def _read(self, rows: Rows, training: bool) -> Rows:

@@ -21,6 +21,7 @@ from thalweg.formats import _libsvm_kernel as kernel
 from thalweg.matrix._threads import Threads
 
 _CHUNK_BYTES = 2**20
+_SLACK = 1.2  # On the entries that the first chunk leads one to expect.
 _TOKEN = re.compile(rb"[^ \t\r\n#]*")
 _NUMBER = re.compile(rb"[-+.0-9eE]+")
 _LONGEST_SHOWN = 40
@@ -89,7 +90,8 @@ def read_libsvm(
         raise ValueError(f"index_base must be 0, 1 or None, not {index_base!r}.")
     if n_features is not None and n_features < 1:
         raise ValueError(f"n_features must be positive, not {n_features!r}.")
-    table = _Table(_name(source))
+    named = isinstance(source, str | os.PathLike) and os.path.isfile(name := _name(source))
+    table = _Table(_name(source), os.path.getsize(name) if named else 0)
     with Threads(n_jobs) as threads:
         pending: collections.deque[Future[_Piece]] = collections.deque()
         for text in _chunks(source):
@@ -149,6 +151,7 @@ class _Piece(NamedTuple):
     labels: Array
     indices: Array
     values: Array
+    n_bytes: int
     n_lines: int
     room: kernel.Output  # What the arrays are views of.
 
@@ -173,7 +176,8 @@ def _parse(text: bytes, least_index: int, out: kernel.Output | None) -> _Piece:
     n_labels, n_entries = out.rows[n_rows - 1, 2:] if n_rows else (0, 0)
     labels = _settled(out.labels[:n_labels], out.label_starts, text)
     values = _settled(out.values[:n_entries], out.value_starts, text)
-    return _Piece(out.rows[:n_rows], labels, out.indices[:n_entries], values, n_lines, out)
+    rows, indices = out.rows[:n_rows], out.indices[:n_entries]
+    return _Piece(rows, labels, indices, values, len(text), n_lines, out)
 
 
 def _settled(numbers: Array, starts: Array, text: bytes) -> Array:
@@ -193,8 +197,8 @@ def _match(pattern: re.Pattern[bytes], text: bytes, at: int) -> bytes:
 class _Table:
     """The pieces so far, joined as they arrive so that the file is never in memory twice."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self.n_lines = name, 0
+    def __init__(self, name: str, n_bytes: int) -> None:
+        self.name, self.n_bytes, self.n_lines, self.n_entries = name, n_bytes, 0, 0
         self.rows, self.labels = np.empty((0, 4), np.int64), np.empty(0)
         self.indices, self.values = np.empty(0, np.int32), np.empty(0)
 
@@ -204,17 +208,25 @@ class _Table:
         except _BadTokenError as error:
             line = self.n_lines + error.line
             raise LineError(f"{self.name}, line {line}: {error}.", line) from None
-        before = np.array([self.n_lines + 1, 0, len(self.labels), len(self.values)])
-        _extend(self.rows, piece.rows + before)
-        _extend(self.labels, piece.labels)
-        _extend(self.indices, piece.indices)
-        _extend(self.values, piece.values)
+        if self.n_lines == 0:
+            # Unlike a grown array, a new one gets huge pages. That halves the time to read a large
+            # file, and speeds up a shuffled epoch. Pages that stay untouched cost nothing.
+            expected = int(_SLACK * len(piece.values) * self.n_bytes / piece.n_bytes)
+            self.indices, self.values = np.empty(expected, np.int32), np.empty(expected)
+        before = np.array([self.n_lines + 1, 0, len(self.labels), self.n_entries])
+        _put(self.rows, len(self.rows), piece.rows + before)
+        _put(self.labels, len(self.labels), piece.labels)
+        _put(self.indices, self.n_entries, piece.indices)
+        _put(self.values, self.n_entries, piece.values)
         self.n_lines += piece.n_lines
+        self.n_entries += len(piece.values)
         return piece.room
 
     def dataset(self, n_features: int | None, base: int | None, multilabel: bool | None) -> Dataset:
         if len(self.rows) == 0:
             raise ValueError(f"{self.name} holds no rows.")
+        self.indices.resize(self.n_entries, refcheck=False)
+        self.values.resize(self.n_entries, refcheck=False)
         base = int(self.indices.min(initial=1) > 0) if base is None else int(base)
         self.indices -= base
         width = max(int(self.indices.max(initial=0)) + 1, n_features or 0)
@@ -252,7 +264,7 @@ class _Table:
             raise LineError(f"{self.name}, line {line} {fault}.", line)
 
 
-def _extend(array: Array, more: Array) -> None:
-    length = len(array)
-    array.resize((length + len(more), *array.shape[1:]), refcheck=False)  # Remaps, if it is large.
-    array[length:] = more
+def _put(array: Array, start: int, more: Array) -> None:
+    if (stop := start + len(more)) > len(array):
+        array.resize((stop, *array.shape[1:]), refcheck=False)  # Remaps, if it is large.
+    array[start:stop] = more

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from thalweg._types import EPSILON, Array
 from thalweg.matrix._matrix import Curvature
@@ -135,6 +135,7 @@ def rising_root(slope: Callable[[float], float], low: float, high: float) -> flo
     for _ in range(_MOST_WIDENINGS):
         if slope(low) <= 0 <= slope(high):
             finest = EPSILON * (high - low) or 1.0
-            return float(brentq(slope, low, high, xtol=finest, maxiter=200, disp=False))
+            root = scipy.optimize.brentq(slope, low, high, xtol=finest, maxiter=200, disp=False)
+            return float(root)
         low, high = 2 * low - high - 1, 2 * high - low + 1
     raise ValueError("The loss falls without end on these targets, whatever the features.")

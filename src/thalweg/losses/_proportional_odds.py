@@ -11,7 +11,7 @@ apart. The barrier's term has the target 0, and the gap θ' - θ as its score.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import xlogy
+import scipy
 
 from thalweg._types import Array
 from thalweg.losses._logistic import Logistic
@@ -40,5 +40,5 @@ class ProportionalOdds(Logistic):
     def conjugate(self, dual: Array, targets: Array) -> Array:
         values, gaps = super().conjugate(dual, targets), np.flatnonzero(targets == 0)
         push = -dual[gaps]
-        values[gaps] = xlogy(push, push) - (1 + push) * np.log1p(push)
+        values[gaps] = scipy.special.xlogy(push, push) - (1 + push) * np.log1p(push)
         return values

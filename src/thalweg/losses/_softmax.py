@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from thalweg._types import EPSILON, Array
 from thalweg.losses._elementary import exp, log, log1p, times_log
@@ -180,3 +181,10 @@ def _from_dual(dual: Array, targets: Array) -> Array:
 def _row_sums(array: Array) -> Array:
     sums: Array = array @ np.ones(array.shape[1])  # NumPy's own sum is slow along a short axis.
     return sums
+
+
+def log_probabilities(scores: Array, joint: bool) -> Array:
+    """From a column of scores for each class, or from a single column for two."""
+    if scores.shape[1] == 1:
+        return np.asarray(scipy.special.log_expit(np.column_stack([-scores, scores])))
+    return scipy.special.log_softmax(scores if joint else scipy.special.log_expit(scores), axis=1)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy  # Its optimize takes long to import, and so is loaded on first use.
+from scipy import sparse
 
 from thalweg._types import Array
 from thalweg.objectives import _differences
@@ -56,7 +57,7 @@ def as_box(bounds: Any, size: int) -> Box | None:
     """From a `Bounds`, or a (lower, upper) pair for each variable with None for no bound."""
     if bounds is None:
         return None
-    if isinstance(bounds, optimize.Bounds):
+    if isinstance(bounds, scipy.optimize.Bounds):
         return _limits("bounds", bounds.lb, bounds.ub, size)
     pairs = np.array(list(bounds) if isinstance(bounds, Iterator) else bounds, object)
     if pairs.shape not in ((size, 2), (1, 2)):
@@ -74,14 +75,14 @@ def as_constraints(given: Any, x0: Array, box: Box | None) -> list[Constraint]:
 def _constraint(name: str, given: Any, x0: Array, box: Box | None) -> Constraint:
     if np.any(getattr(given, "keep_feasible", False)):
         raise ValueError(f"{name} has keep_feasible, but only bounds hold at every iterate.")
-    if isinstance(given, optimize.LinearConstraint):
+    if isinstance(given, scipy.optimize.LinearConstraint):
         A = cast(Any, sparse.csr_array if sparse.issparse(given.A) else np.asarray)(given.A)
         if A.shape[1] != len(x0):
             raise ValueError(f"{name} has {A.shape[1]} columns, but x0 has {len(x0)} entries.")
         return Constraint(name, A.dot, A, _limits(name, given.lb, given.ub, A.shape[0]), box)
     if isinstance(given, Mapping):
         given = _from_dict(name, given)
-    if not isinstance(given, optimize.NonlinearConstraint):
+    if not isinstance(given, scipy.optimize.NonlinearConstraint):
         raise ValueError(f"{name} must be a LinearConstraint, a NonlinearConstraint or a dict.")
     # SciPy's default of "2-point" is too coarse for the default tol.
     derivative = given.jac if callable(given.jac) or given.jac == "cs" else "3-point"
@@ -95,7 +96,7 @@ def _from_dict(name: str, given: Mapping[str, Any]) -> Any:
         raise ValueError(f"{name} needs a 'fun', and a 'type' of 'eq' or 'ineq'.")
     args, upper = given.get("args", ()), 0.0 if kind == "eq" else np.inf
     jac: Any = (lambda x: given["jac"](x, *args)) if given.get("jac") else "3-point"
-    return optimize.NonlinearConstraint(lambda x: given["fun"](x, *args), 0.0, upper, jac)
+    return scipy.optimize.NonlinearConstraint(lambda x: given["fun"](x, *args), 0.0, upper, jac)
 
 
 def _limits(name: str, lower: Any, upper: Any, size: int) -> Box:

@@ -3,8 +3,6 @@
 import sys
 import warnings
 
-from sklearn.exceptions import ConvergenceWarning
-
 from thalweg.solvers._report import Report
 from thalweg.solvers._solver import Solver
 
@@ -40,6 +38,8 @@ def explain(
 
 def warn(message: str) -> None:
     """Raise a `ConvergenceWarning` in the name of the nearest caller outside this package."""
+    from sklearn.exceptions import ConvergenceWarning  # Slow to import, and seldom needed.
+
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("thalweg."):
         frame, level = frame.f_back, level + 1
