@@ -119,6 +119,7 @@ def test_other_containers_and_encodings(thalweg, train):
         ),
         ("\n" + with_size("").replace("\n", "\n\n,\n", 1), "row 9, column 'size': the number is"),
         (with_size("12 kg"), "row 6, column 'size': '12 kg' is not a plain number"),
+        (with_size("true"), "row 6, column 'size': 'true' is not a plain number"),
         (with_size("inf"), "row 6, column 'size': 'inf' is not finite"),
         (lines(HEADER, "cm,,each,", *ROWS), "row 2, column 'size': 'cm' is not a plain number"),
         (lines(HEADER, *(f"${row}" for row in ROWS)), "row 2, column 'size': '$"),
@@ -213,6 +214,20 @@ def test_labels_stay_text(thalweg, train):
     thalweg("predict m t.csv --proba -o out.csv")
     assert Path("out.csv").read_text().splitlines()[0] == "-1,'=1+1"
     assert "\x1b" not in thalweg("inspect m")[1]
+
+
+def test_booleans_keep_their_labels_in_either_format(thalweg):
+    table = FRAME.assign(sold=FRAME.sold == "yes", many=FRAME["count"] > 4)
+    table.to_parquet("t.parquet")
+    table.to_csv("t.csv", index=False)
+    features = table.drop(columns="sold")
+    expected = tw.LinearClassifier().fit(features, table.sold)
+    for flags in ("t.csv", "t.parquet --validation t.csv", "t.parquet"):
+        assert thalweg(f"train {flags} --target sold -o m")[::2] == (0, "")
+        assert thalweg("predict m t.parquet --proba")[1].startswith("False\tTrue\n")
+        for command in ("predict m", "evaluate m"):
+            assert thalweg(f"{command} t.parquet") == (0, thalweg(f"{command} t.csv")[1], "")
+    assert thalweg("predict m t.csv")[1] == lines(*map(str, expected.predict(features)))
 
 
 def test_adult_converges_on_its_raw_columns(thalweg, data):

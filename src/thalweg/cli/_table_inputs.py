@@ -46,6 +46,8 @@ def for_training(model: Any, source: str, reading: Reading) -> Data:
     data = _data(cells, kinds, roles, words, model.impute, advice)
     if words:
         _remark_on_spellings(data.y)
+    elif isinstance(model, Labelled) and cells.is_boolean(roles["target"]):
+        return data._replace(y=data.y.astype(bool))
     return data
 
 

@@ -12,6 +12,7 @@ from thalweg._types import Array
 from thalweg.formats._table import Table
 
 _GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."])
+_TRUTHS = pa.array(["false", "true"])
 _NUMBER = r"(?i)^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
 _NUMBER_LIKE = r"^[-+−('’=\"\pZ\p{Sc}]*[.,]?\d[\d.,'’\pZ]*[-)\"%\pZ\p{Sc}]*$"  # Such as $1,000.
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
@@ -41,11 +42,16 @@ class Cells:
         alike = np.count_nonzero(_matches(given, f"{_NUMBER}|{_NUMBER_LIKE}"))
         return bool(len(given) > 2 * alike)
 
+    def is_boolean(self, name: str) -> bool:
+        return bool(pa.types.is_boolean(self.table.columns[name].type))
+
     def texts(self, name: str, gaps: bool = True) -> Any:
         """An Arrow array. A missing value is empty, if there may be `gaps`."""
         column = self.table.columns[name]
         if pa.types.is_nested(column.type):
             raise ValueError(f"The column {name!r} of {self.table.source} holds {column.type}.")
+        if self.is_boolean(name):  # Spelled as a frame's would be.
+            column = pc.if_else(column, "True", "False")
         column = column.cast(pa.string()).fill_null("")
         if not gaps:
             self._refuse(name, np.asarray(pc.equal(column, "")), "the value is missing")
@@ -65,6 +71,9 @@ class Cells:
 
     def _parsed(self, name: str, column: Any, advice: str) -> Array:
         missing = _is_gap(column)
+        truths = pc.index_in(pc.utf8_lower(column), _TRUTHS)
+        if truths.null_count == np.count_nonzero(missing):
+            return np.asarray(truths.cast(pa.float64()))
         strange = ~(_matches(column, _NUMBER) | missing)
         self._refuse(name, strange, f"{{}} is not a plain number{advice}")
         if (commas := _matches(column, ",")).any():
