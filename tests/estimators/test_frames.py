@@ -110,6 +110,12 @@ def test_standardising_uses_the_training_rows_and_spares_indicators():
     assert_allclose(model.predict(frame[:2]), expected.predict(scaled[:2]))
 
 
+def test_a_constant_with_gaps_is_not_scaled_by_its_rounding():
+    frame = FRAME.assign(constant=[None, *[0.1] * (N - 1)])
+    model = tw.LinearRegressor(impute=True, standardize=True).fit(frame, AMOUNTS)
+    assert_allclose(model.predict(frame.assign(constant=0.2)), model.predict(frame))
+
+
 def test_a_column_of_numbers_as_text_is_remarked_on():
     with pytest.warns(UserWarning, match="'size' became 120 categories"):
         tw.LinearRegressor().fit(FRAME.astype({"size": str}), AMOUNTS)

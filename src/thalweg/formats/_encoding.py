@@ -73,8 +73,10 @@ class Encoding:
         if (empty := np.isnan(numbers).all(axis=0)).any():
             raise ValueError(f"The column {encoding.numeric[empty.argmax()]!r} has no value.")
         means = np.nanmean(numbers, axis=0)
+        # Before filling in, since a constant's mean can differ from it by rounding.
+        varies = np.nanmin(numbers, axis=0) < np.nanmax(numbers, axis=0)
         numbers = np.where(np.isnan(numbers), means, numbers)
-        scales = np.where(np.ptp(numbers, axis=0) > 0, numbers.std(axis=0), 1.0)
+        scales = np.where(varies, numbers.std(axis=0), 1.0)
         return replace(
             encoding, means=means.tolist(), scales=scales.tolist() if standardize else None
         )
