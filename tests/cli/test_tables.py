@@ -97,6 +97,16 @@ def test_what_is_left_out_is_remarked_on(train, text, remark):
     assert_is_the_clean_model()
 
 
+@pytest.mark.parametrize(
+    ("sizes", "culprit"),
+    [([*range(20), *["unknown"] * 40], "unknown"), ([f"{k % 20} kg" for k in range(N)], "0 kg")],
+)
+def test_numbers_that_become_categories_are_remarked_on(train, sizes, culprit):
+    text = FRAME.assign(size=sizes).to_csv(index=False)
+    assert f"'size' has 20 values like numbers, but cells such as '{culprit}'" in train(text)[2]
+    assert train(text, "--target sold --categorical size")[::2] == (0, "")
+
+
 def test_other_containers_and_encodings(thalweg, train):
     Path("a.csv.xz").write_bytes(lzma.compress(CLEAN.encode()))
     Path("a.tsv.gz").write_bytes(gzip.compress(SAVED["tabs"].encode()))

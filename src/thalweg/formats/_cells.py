@@ -15,6 +15,8 @@ _GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."]
 _TRUTHS = pa.array(["false", "true"])
 _NUMBER = r"(?i)^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
 _NUMBER_LIKE = r"^[-+−('’=\"\pZ\p{Sc}]*[.,]?\d[\d.,'’\pZ]*[-)\"%\pZ\p{Sc}]*$"  # Such as $1,000.
+_WITH_UNIT = r"^[-+]?\d[\d.,]*\pZ?[\pL°/²³]+$"
+_FEW_AMOUNTS = 10  # So few may well be the names of categories.
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 _CODE = r"^0\d+$"
 
@@ -40,7 +42,10 @@ class Cells:
             notice(f"The column {name!r} is read as text, since {code} has a leading zero.")
             return True
         alike = np.count_nonzero(_matches(given, f"{_NUMBER}|{_NUMBER_LIKE}"))
-        return bool(len(given) > 2 * alike)
+        if len(given) <= 2 * alike:
+            return False
+        _remark_on_amounts(name, given.unique())
+        return True
 
     def is_boolean(self, name: str) -> bool:
         return bool(pa.types.is_boolean(self.table.columns[name].type))
@@ -96,6 +101,17 @@ class Cells:
         if faulty.any():
             content = f"{self.table.columns[name][row := int(faulty.argmax())].as_py()!r:.40}"
             raise ValueError(f"{self.table.place(name, row)}: {fault.replace('{}', content, 1)}.")
+
+
+def _remark_on_amounts(name: str, values: Any) -> None:
+    """Numbers can be outvoted by one word for a gap, or all carry a unit."""
+    amounts = values.filter(_matches(values, f"{_NUMBER}|{_NUMBER_LIKE}|{_WITH_UNIT}"))
+    if len(amounts) > max(_FEW_AMOUNTS, len(values) / 2):
+        other = values[int(_matches(values, _NUMBER).argmin())].as_py()
+        notice(
+            f"The column {name!r} has {len(amounts):,} values like numbers, but cells such as "
+            f"{other!r:.40} make it text: correct them, or name it in --categorical."
+        )
 
 
 def _is_gap(column: Any) -> Array:
