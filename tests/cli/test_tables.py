@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -238,6 +240,21 @@ def test_booleans_keep_their_labels_in_either_format(thalweg):
         for command in ("predict m", "evaluate m"):
             assert thalweg(f"{command} t.parquet") == (0, thalweg(f"{command} t.csv")[1], "")
     assert thalweg("predict m t.csv")[1] == lines(*map(str, expected.predict(features)))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"sold": [1.0, np.nan, 2.0]}, "row 2, column 'sold': the value is missing"),
+        ({"sold": ["yes", "no", "no "]}, "'no' and 'no ' differ only in case or blanks"),
+        ({"key": [b"\xff"] * 3}, "'key' of t.parquet holds binary"),
+        ({"key": [[1]] * 3}, "'key' of t.parquet holds list"),
+    ],
+)
+def test_what_parquet_cannot_give_as_text_is_named(thalweg, columns, message):
+    table = pa.table({"size": [1, 2, 3], "sold": ["yes", "no", "no"]} | columns)
+    pyarrow.parquet.write_table(table, "t.parquet")
+    assert message in thalweg("train t.parquet --target sold --categorical sold -o m")[2]
 
 
 def test_adult_converges_on_its_raw_columns(thalweg, data):

@@ -94,6 +94,7 @@ def _data(
 def _remark_on_spellings(labels: Array) -> None:
     spellings: dict[str, str] = {}
     for label in np.unique(labels).tolist():
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            notice(f"The labels {other!r} and {label!r} differ only in case, and are two classes.")
+        if (other := spellings.setdefault(label.strip().casefold(), label)) != label:
+            pair = f"{other!r} and {label!r}"
+            notice(f"The labels {pair} differ only in case or blanks, and are two classes.")
             return

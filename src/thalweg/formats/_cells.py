@@ -53,11 +53,15 @@ class Cells:
     def texts(self, name: str, gaps: bool = True) -> Any:
         """An Arrow array. A missing value is empty, if there may be `gaps`."""
         column = self.table.columns[name]
-        if pa.types.is_nested(column.type):
-            raise ValueError(f"The column {name!r} of {self.table.source} holds {column.type}.")
         if self.is_boolean(name):  # Spelled as a frame's would be.
             column = pc.if_else(column, "True", "False")
-        column = column.cast(pa.string()).fill_null("")
+        elif pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column.cast(pa.string()))
+        try:
+            column = column.cast(pa.string()).fill_null("")
+        except pa.ArrowException:
+            fault = f"holds {column.type}, which is neither numbers nor text"
+            raise ValueError(f"The column {name!r} of {self.table.source} {fault}.") from None
         if not gaps:
             self._refuse(name, np.asarray(pc.equal(column, "")), "the value is missing")
         return column
