@@ -67,6 +67,32 @@ def test_numbers_as_categories_match_whatever_their_type():
     assert_array_equal(model.predict(FRAME.astype({"count": float})), model.predict(FRAME))
 
 
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_nan_is_the_missing_category_in_every_library(library):
+    codes = np.where(COLUMNS["flag"], np.nan, COLUMNS["count"])
+    frame = pd.DataFrame({"code": pd.Categorical(codes)})
+    model = tw.LinearRegressor().fit(frame, AMOUNTS)
+    assert_array_equal(
+        model.predict(library({"code": [np.nan, None]})), model.predict(frame[COLUMNS["flag"]][:2])
+    )
+
+
+@pytest.mark.parametrize("dtype", [object, "category", pd.SparseDtype(float)])
+def test_numbers_are_found_in_any_type_of_column(dtype):
+    plain = FRAME.assign(count=FRAME["count"].where(FRAME.flag)).set_axis(LABELS)
+    frame = plain.astype({"count": "Float64" if dtype is object else float}).astype(
+        {"count": dtype}
+    )
+    model = tw.LinearRegressor(impute=True).fit(plain, AMOUNTS)
+    assert_array_equal(model.predict(frame), model.predict(plain))
+
+
+def test_sparse_indicators_may_stand_beside_dense_columns():
+    frame = pd.get_dummies(FRAME, prefix_sep="=", sparse=True)[NAMES]
+    expected = tw.LinearRegressor().fit(MATRIX, AMOUNTS)
+    assert_allclose(tw.LinearRegressor().fit(frame, AMOUNTS).coef_, expected.coef_, atol=1e-9)
+
+
 def test_categories_are_sparse_and_plain_floats_keep_their_type():
     model = tw.LinearRegressor()
     assert sparse.issparse(model._features(FRAME, reset=True))
@@ -137,6 +163,7 @@ def test_frames_in_validation_streams_races_folds_and_summaries():
     [
         (FRAME.drop(columns="town"), "lacks the column 'town'"),
         (FRAME.assign(size="big"), "'size' must hold numbers, but has 'big'"),
+        (FRAME.assign(size=pd.Timestamp("2020-01-01")), "'size' must hold numbers, but has Times"),
         (FRAME.assign(size=np.inf), "infinity at row 0, column 'size'"),
         (MATRIX, "must be a frame"),
     ],
@@ -150,6 +177,8 @@ def test_what_cannot_be_predicted(X, message):
     ("X", "message"),
     [
         (FRAME.assign(day=pd.Timestamp("2020-01-01")), "'day' holds Datetime"),
+        (FRAME.assign(day=pd.Timestamp("2020-01-01").date()), "'day' must hold numbers"),
+        (FRAME.assign(size=1j), "'size' must hold numbers"),
         (FRAME.assign(size=np.nan), "'size' has no value"),
         (MATRIX, "need a table with named columns"),
     ],

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Real
 from typing import Any, Self
 
 import narwhals as nw
@@ -164,22 +166,32 @@ class Encoding:
 def _is_text(frame: Frame, name: str, kind: Any) -> bool:
     if kind.is_numeric() or kind == nw.Boolean:
         return False
-    if kind not in (*_TEXT, nw.Object):
+    if kind not in (*_TEXT, nw.Object, nw.Unknown):
         raise ValueError(f"The column {name!r} holds {kind}: convert it to numbers or to text.")
-    return kind != nw.Object or any(isinstance(value, str) for value in frame[name].to_list())
+    return kind in _TEXT or any(isinstance(value, str) for value in frame[name].to_list())
 
 
 def _as_floats(column: nw.Series[Any]) -> nw.Series[Any]:
-    if column.dtype in _TEXT and column.null_count() < len(column):
-        value = column.drop_nulls()[0]
-        raise ValueError(f"The column {column.name!r} must hold numbers, but has {value!r:.40}.")
-    return column.cast(nw.Float64)
+    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+        return column.cast(nw.Float64)
+    values = [np.nan if value is None else value for value in _values(column)]
+    for value in values:
+        if not isinstance(value, Real | Decimal | np.bool_):
+            fault = f"must hold numbers, but has {value!r:.40}"
+            raise ValueError(f"The column {column.name!r} {fault}.")
+    return nw.new_series(column.name, np.array(values, np.float64), backend=column.implementation)
+
+
+def _values(column: nw.Series[Any]) -> list[Any]:
+    """With None for every gap. Polars and Arrow do not count NaN as one."""
+    gaps = column.is_null() | column.is_nan() if column.dtype.is_float() else column.is_null()
+    pairs = zip(column.to_list(), gaps.to_list(), strict=True)
+    return [None if gap else value for value, gap in pairs]
 
 
 def _texts(column: nw.Series[Any]) -> list[str]:
     """A whole number is spelled alike whatever its type, since one gap turns a column to floats."""
-    values, gaps = column.to_list(), column.is_null().to_list()
     return [
-        "" if gap else str(int(value) if isinstance(value, float) and value % 1 == 0 else value)
-        for value, gap in zip(values, gaps, strict=True)
+        "" if x is None else str(int(x) if isinstance(x, float) and x % 1 == 0 else x)
+        for x in _values(column)
     ]
