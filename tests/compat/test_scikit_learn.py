@@ -248,6 +248,15 @@ def test_a_stream_goes_on_from_weights_that_the_user_has_set():
     assert twin.partial_fit(X[:1], AMOUNTS[:1]).coef_.sum() > model.coef_.sum() + 4
 
 
+@pytest.mark.parametrize("name", ["SGDRegressor", "SGDClassifier"])
+def test_a_stream_starts_from_weights_that_the_user_has_set(name):
+    model = getattr(compat, name)()
+    classes = {"classes": [0, 1, 2]} if is_classifier(model) else {}
+    model.coef_ = np.full((3, 5) if classes else 5, 50.0)
+    model.intercept_ = np.zeros(3 if classes else 1)
+    assert model.partial_fit(X, CODES, sample_weight=WEIGHTS * 1e-6, **classes).coef_.min() > 25
+
+
 @pytest.mark.parametrize(("rate", "loss"), [("pa1", "hinge"), ("pa2", "squared_hinge")])
 def test_passive_aggressive_steps_stand_for_their_svm(rate, loss):
     ours = compat.SGDClassifier(penalty=None, learning_rate=rate, eta0=0.5, fit_intercept=False)

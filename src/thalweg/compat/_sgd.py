@@ -119,6 +119,8 @@ class _SGD(Sparsifying):
         engine.set_params(**self._settings(X, n_rows), early_stopping=False, start=None)
         if hasattr(self, "_learner"):
             engine.set_params(start=self._start_if_changed(engine))
+        elif getattr(self, "coef_", None) is not None:
+            engine.set_params(start=table(self._dense_coef(), getattr(self, "intercept_", 0)))
         learn(engine, Rows(X, self._targets(y), sample_weight), partial(read, engine), n_rows)
         self._take(engine, X.dtype)
         return self
