@@ -109,6 +109,11 @@ def test_numbers_that_become_categories_are_remarked_on(train, sizes, culprit):
     assert train(text, "--target sold --categorical size")[::2] == (0, "")
 
 
+def test_points_that_could_part_thousands_are_remarked_on(train):
+    assert "are read as decimal, as in 1.250" in train(lines("a;sold", "950;no", "1.250;yes"))[2]
+    assert train(lines("a;sold", "9.500;no", "1.250;yes"))[::2] == (0, "")
+
+
 def test_other_containers_and_encodings(thalweg, train):
     Path("a.csv.xz").write_bytes(lzma.compress(CLEAN.encode()))
     Path("a.tsv.gz").write_bytes(gzip.compress(SAVED["tabs"].encode()))

@@ -17,7 +17,7 @@ _NUMBER = r"(?i)^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
 _NUMBER_LIKE = r"^[-+−('’=\"\pZ\p{Sc}]*[.,]?\d[\d.,'’\pZ]*[-)\"%\pZ\p{Sc}]*$"  # Such as $1,000.
 _WITH_UNIT = r"^[-+]?\d[\d.,]*\pZ?[\pL°/²³]+$"
 _FEW_AMOUNTS = 10  # So few may well be the names of categories.
-_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _CODE = r"^0\d+$"
 
 
@@ -90,7 +90,12 @@ class Cells:
                 fault = "{} could have a decimal comma or thousands: write it with a point or none"
                 self._refuse(name, commas, fault)
             self._marks[","] = name
-        if (_matches(column, r"\.") & ~missing).any():
+        if (points := _matches(column, r"\.") & ~missing).any():
+            if (~points & ~missing).any() and _matches(column, _THOUSANDS)[points].all():
+                notice(
+                    f"The points in the column {name!r} are read as decimal, as in "
+                    f"{column[int(points.argmax())]}: remove them if they part thousands."
+                )
             self._marks["."] = name
         if len(self._marks) > 1:
             raise ValueError(
