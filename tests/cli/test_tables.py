@@ -213,6 +213,10 @@ def test_the_other_tasks(thalweg, train):
         assert metric in json.loads(thalweg("evaluate m t.csv --json")[1])
 
 
+def test_levels_in_alphabetical_order_are_remarked_on(train):
+    assert "taken as 'Ayr' < 'NA' < 'Örebro'" in train(flags="--task ordinal --target town")[2]
+
+
 def test_prediction_keeps_the_training_types_and_counts_strangers(thalweg, train):
     train()
     Path("new.csv").write_text(lines("SIZE,town,count", "1,7,2", "1,8,2"))

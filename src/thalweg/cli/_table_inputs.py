@@ -13,6 +13,7 @@ from thalweg.estimators._classifier import Labelled
 from thalweg.estimators._linear_ranker import LinearRanker
 from thalweg.estimators._linear_regressor import LinearRegressor
 from thalweg.estimators._one_class import LinearOneClassSVM
+from thalweg.estimators._ordinal_classifier import OrdinalClassifier
 from thalweg.formats._cells import Cells
 from thalweg.formats._table import read_table
 
@@ -46,6 +47,9 @@ def for_training(model: Any, source: str, reading: Reading) -> Data:
     data = _data(cells, kinds, roles, words, model.impute, advice)
     if words:
         _remark_on_spellings(data.y)
+        if isinstance(model, OrdinalClassifier) and model.order is None:
+            levels = " < ".join(map(repr, np.unique(data.y).tolist()))
+            notice(f"The levels are taken as {levels:.300}: if that is wrong, give --order.")
     elif isinstance(model, Labelled) and cells.is_boolean(roles["target"]):
         return data._replace(y=data.y.astype(bool))
     return data
