@@ -8,18 +8,19 @@ NAMES = {
     tw: "Comparison Dataset DerivativeCheck LinearClassifier Result check_derivatives compare load "
     "losses minimize penalties plot_losses plot_paths read_libsvm save solvers LinearRegressor "
     "OrdinalClassifier LinearRanker TaxonomyClassifier LinearOneClassSVM Summary metrics "
-    "compat",
+    "compat SequenceTagger Corpus read_sequences",
     tw.compat: "LogisticRegression LinearSVC LinearSVR Ridge RidgeClassifier Lasso ElasticNet "
-    "SGDClassifier SGDRegressor",
+    "SGDClassifier SGDRegressor CRF",
     tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge Huber Quantile "
     "EpsilonInsensitive SquaredEpsilonInsensitive Poisson Gamma Tweedie",
     tw.penalties: "L1 L2 ElasticNet Penalty",
-    tw.metrics: "ndcg mean_average_precision pair_accuracy mean_tree_distance",
+    tw.metrics: "ndcg mean_average_precision pair_accuracy mean_tree_distance SpanScores "
+    "span_scores span_f1 token_accuracy",
     tw.solvers: "DCA LBFGS SDCA AugmentedLagrangian Auto Newton NewtonCG Progress Report Solver "
     "BFGS DFP SR1 FletcherReeves PolakRibiere GradientDescent LinearCG Subgradient TrustRegion "
     "SubsampledNewton Stochastic SGD SAGA SVRG Momentum Nesterov Adadelta Adagrad Adam RMSprop "
     "StochasticLBFGS LineSearch Armijo Exact Goldstein StrongWolfe CoordinateDescent ProxNewton "
-    "OWLQN QR",
+    "OWLQN QR FrankWolfe",
 }
 SOLVING = (
     "solver tol max_iter max_time warm_start n_jobs random_state verbose callback impute "
@@ -36,6 +37,10 @@ ARGUMENTS = {
     tw.LinearRanker: SUPERVISED,
     tw.TaxonomyClassifier: f"{SUPERVISED} class_weight fit_intercept probability parents",
     tw.LinearOneClassSVM: f"nu {SOLVING}",
+    tw.SequenceTagger: "loss solver tol max_iter max_time warm_start n_jobs random_state verbose "
+    "callback penalty C l1_ratio pairs min_count template early_stopping validation_fraction "
+    "n_iter_no_change scoring",
+    tw.read_sequences: "source format target n_columns encoding",
     tw.minimize: "fun x0 args jac hess hessp bounds constraints n_terms solver tol max_iter "
     "max_time callback random_state",
     tw.check_derivatives: "fun x args jac hess hessp n_terms rtol",

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from thalweg.estimators._linear_regressor import LinearRegressor
     from thalweg.estimators._one_class import LinearOneClassSVM
     from thalweg.estimators._ordinal_classifier import OrdinalClassifier
+    from thalweg.estimators._sequence_tagger import SequenceTagger
     from thalweg.estimators._summary import Summary
     from thalweg.estimators._taxonomy_classifier import TaxonomyClassifier
+    from thalweg.formats._corpus import Corpus, read_sequences
     from thalweg.formats._libsvm import Dataset, read_libsvm
     from thalweg.solvers._check_derivatives import DerivativeCheck, check_derivatives
     from thalweg.solvers._minimize import Result, minimize
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
+    "Corpus",
     "Dataset",
     "DerivativeCheck",
     "LinearClassifier",
@@ -36,6 +39,7 @@ __all__ = [
     "LinearRegressor",
     "OrdinalClassifier",
     "Result",
+    "SequenceTagger",
     "Summary",
     "TaxonomyClassifier",
     "check_derivatives",
@@ -49,6 +53,7 @@ __all__ = [
     "plot_losses",
     "plot_paths",
     "read_libsvm",
+    "read_sequences",
     "save",
     "solvers",
 ]
@@ -56,6 +61,7 @@ __all__ = [
 # Imported on first use: NumPy, Numba and scikit-learn take a second, which `--help` must not.
 _HOMES = {
     "Comparison": "workflows._compare",
+    "Corpus": "formats._corpus",
     "Dataset": "formats._libsvm",
     "DerivativeCheck": "solvers._check_derivatives",
     "LinearClassifier": "estimators._linear_classifier",
@@ -64,6 +70,7 @@ _HOMES = {
     "LinearRegressor": "estimators._linear_regressor",
     "OrdinalClassifier": "estimators._ordinal_classifier",
     "Result": "solvers._minimize",
+    "SequenceTagger": "estimators._sequence_tagger",
     "Summary": "estimators._summary",
     "TaxonomyClassifier": "estimators._taxonomy_classifier",
     "check_derivatives": "solvers._check_derivatives",
@@ -73,6 +80,7 @@ _HOMES = {
     "plot_losses": "workflows._plots",
     "plot_paths": "workflows._plots",
     "read_libsvm": "formats._libsvm",
+    "read_sequences": "formats._corpus",
     "save": "workflows._model_file",
 }
 

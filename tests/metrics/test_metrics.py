@@ -41,3 +41,18 @@ def test_tree_distance_counts_edges():
     for (true, predicted), edges in pairs.items():
         assert metrics.mean_tree_distance([true], [predicted], parents) == edges
     assert metrics.mean_tree_distance(["cat"] * 3, ["dog", "dog", "pet"], parents) == 5 / 3
+
+
+def test_spans_are_read_as_the_conll_tasks_read_them():
+    true = [["B-a", "I-a", "I-b", "O", "I-a"], ["I-a", "B-a", "E-a", "I-a", "S-b"], []]
+    predicted = [["B-a", "B-a", "B-b", "O", "S-a"], ["U-a", "B-a", "I-a", "B-c", "NN"], []]
+    assert metrics.span_scores(true, predicted) == {
+        None: (4 / 7, 4 / 7, 4 / 7, 7),
+        "a": (3 / 5, 3 / 5, 3 / 5, 5),
+        "b": (1, 1 / 2, 2 / 3, 2),
+        "c": (0, 0, 0, 0),
+    }
+    assert (metrics.span_f1(true, true), metrics.span_f1([], [])) == (1, 0)
+    assert metrics.token_accuracy(true, predicted, [2, 1, 9]) == pytest.approx(5 / 15)
+    with pytest.raises(ValueError, match="Sequence 0 has 1 true tags, but 2 predicted"):
+        metrics.span_f1([["O"]], [["O", "O"]])

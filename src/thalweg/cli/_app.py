@@ -19,7 +19,7 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet or LIBSVM file, plain or compressed; - for standard input.",
+        help="A table, a LIBSVM file or sequences, plain or compressed; - for standard input.",
     ),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file that train wrote.")]
@@ -31,7 +31,7 @@ IndexBase = Annotated[
 TrainingBase = Annotated[
     int | None, Option(min=0, max=1, help="DATA's first feature index. By default, 0 if used.")
 ]
-Target = Annotated[str | None, Option(metavar="COLUMN", help="A table's column to predict.")]
+Target = Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")]
 Offset = Annotated[str | None, Option(metavar="COLUMN", help="A known part of each score.")]
 Query = Annotated[str | None, Option(metavar="COLUMN", help="The rows' queries, for ranking.")]
@@ -39,17 +39,26 @@ Ignore = Annotated[list[str] | None, Option(metavar="A,B,C", help="Columns to le
 Categorical = Annotated[
     list[str] | None, Option(metavar="A,B,C", help="Columns to read as text, numbers or not.")
 ]
-Impute = Annotated[bool, Option("--impute", help="Fill a missing number with its column's mean.")]
-Standardize = Annotated[
-    bool, Option("--standardize", help="Give each numeric column a mean of 0 and a deviation of 1.")
+Impute = Annotated[
+    bool | None, Option("--impute", help="Fill a missing number with its column's mean.")
 ]
-TextEncoding = Annotated[str | None, Option(metavar="NAME", help="A table's encoding; utf-8.")]
-Scored = Literal["classification", "regression", "ordinal", "ranking", "taxonomy"]
+Standardize = Annotated[
+    bool | None,
+    Option("--standardize", help="Give each numeric column a mean of 0 and a deviation of 1."),
+]
+TextEncoding = Annotated[
+    str | None, Option(metavar="NAME", help="A table's or sequences' encoding; utf-8.")
+]
+Format = Annotated[
+    Literal["conll", "conllu", "crfsuite"] | None,
+    Option(help="Of a file of sequences. By default its name says, or else it is conll."),
+]
+Scored = Literal["classification", "regression", "ordinal", "ranking", "taxonomy", "tagging"]
 Task = Annotated[Literal[Scored, "one-class"], Option(help="What to predict.")]
 ScoredTask = Annotated[Scored, Option(help="What to predict.")]
 
 # The flags of a model. Each is None unless given, so that the task's own default holds.
-Loss = Annotated[str | None, Option(help="Such as logistic, hinge, squared, quantile or poisson.")]
+Loss = Annotated[str | None, Option(help="Such as logistic, hinge, squared, quantile or crf.")]
 Penalty = Annotated[str | None, Option(help="l2 (the default), l1, elasticnet or none.")]
 Cost = Annotated[float | None, Option("-C", help="The loss's weight against the penalty; 1.")]
 L1Ratio = Annotated[float | None, Option(help="The share of l1 in elasticnet; 0.5.")]
@@ -71,6 +80,9 @@ Taxonomy = Annotated[Path | None, Option(metavar="FILE", help="Lines of a parent
 LabelNames = Annotated[
     Path | None, Option(metavar="FILE", help="Lines of a label and its name in the taxonomy.")
 ]
+Template = Annotated[Path | None, Option(metavar="FILE", help="Tagging: a CRF++ template.")]
+Pairs = Annotated[str | None, Option(help="Tagging: the pairs of attribute and tag; seen or all.")]
+MinCount = Annotated[int | None, Option(help="Tagging: leave out rarer attributes; 1.")]
 MaxIter = Annotated[int | None, Option(help="Stop after this many iterations.")]
 Scoring = Annotated[str | None, Option(help="A scikit-learn scorer's or a ranking metric's name.")]
 Threads = Annotated[int | None, Option(min=1, help="By default, all usable cores.")]
@@ -82,7 +94,7 @@ def overview(
     context: typer.Context,
     version: Annotated[bool, Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Train linear models fast, with a proof of how close they are to the optimum."""
+    """Train linear models and taggers fast, with a proof of how close they are to the optimum."""
     if version or context.invoked_subcommand is None:
         print(f"thalweg {thalweg.__version__}" if version else context.get_help())
         raise typer.Exit
@@ -111,12 +123,15 @@ def train(
     order: Order = None,
     taxonomy: Taxonomy = None,
     label_names: LabelNames = None,
+    template: Template = None,
+    pairs: Pairs = None,
+    min_count: MinCount = None,
     nu: Annotated[float | None, Option(help="One-class: the share of outliers; 0.5.")] = None,
     probability: Annotated[
         bool | None, Option("--probability", help="Calibrate probabilities for an SVM's loss.")
     ] = None,
     solver: Annotated[str, Option(help="auto, or a method such as lbfgs, saga or dca.")] = "auto",
-    tol: Annotated[float, Option(help="The relative gap to reach.")] = 1e-4,
+    tol: Annotated[float | None, Option(help="The relative gap to reach; 1e-4.")] = None,
     max_iter: MaxIter = None,
     max_time: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
     early_stopping: Annotated[
@@ -137,8 +152,9 @@ def train(
     qid: Query = None,
     ignore: Ignore = None,
     categorical: Categorical = None,
-    impute: Impute = False,
-    standardize: Standardize = False,
+    impute: Impute = None,
+    standardize: Standardize = None,
+    format: Format = None,
     encoding: TextEncoding = None,
     index_base: TrainingBase = None,
     json: Json = False,
@@ -151,7 +167,9 @@ def train(
     if (patience or scoring) and not (early_stopping or validation):
         raise ValueError("--patience and --scoring need --early-stopping or --validation.")
     model = _tasks.estimator(task, flags)
-    _commands.train(model, data, validation, output, reading, json, [costs, taxonomy, label_names])
+    _commands.train(
+        model, data, validation, output, reading, json, [costs, taxonomy, label_names, template]
+    )
 
 
 @app.command()
@@ -185,6 +203,9 @@ def compare(
     order: Order = None,
     taxonomy: Taxonomy = None,
     label_names: LabelNames = None,
+    template: Template = None,
+    pairs: Pairs = None,
+    min_count: MinCount = None,
     max_iter: MaxIter = None,
     max_time: Annotated[float | None, Option(help="Seconds for each solver.")] = None,
     scoring: Scoring = None,
@@ -195,8 +216,9 @@ def compare(
     qid: Query = None,
     ignore: Ignore = None,
     categorical: Categorical = None,
-    impute: Impute = False,
-    standardize: Standardize = False,
+    impute: Impute = None,
+    standardize: Standardize = None,
+    format: Format = None,
     encoding: TextEncoding = None,
     index_base: TrainingBase = None,
     json: Json = False,
@@ -222,17 +244,19 @@ def predict(
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Write each class's probability.")] = False,
     scores: Annotated[bool, Option("--scores", help="Write the raw scores.")] = False,
+    scheme: Annotated[Literal["bio"] | None, Option(help="Tagging: keep to valid paths.")] = None,
+    format: Format = None,
     encoding: TextEncoding = None,
     index_base: IndexBase = None,
 ) -> None:
-    """Write a prediction for each row."""
+    """Write a prediction for each row, or a file of sequences back with its tags."""
     reading, _ = _sorted(locals())
     with _importing():
         from thalweg.cli import _commands
 
     if proba and scores:
         raise ValueError("Give --proba or --scores, not both.")
-    _commands.predict(model, data, output, reading, proba, scores)
+    _commands.predict(model, data, output, reading, proba, scores, scheme)
 
 
 @app.command()
@@ -240,6 +264,7 @@ def evaluate(
     model: Model,
     data: Data,
     target: Target = None,
+    format: Format = None,
     encoding: TextEncoding = None,
     index_base: IndexBase = None,
     json: Json = False,

@@ -3,16 +3,17 @@
 import contextlib
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from thalweg._checks import notice
-from thalweg.cli import _facts, _inputs, _output
+from thalweg.cli import _facts, _inputs, _output, _tagging
 from thalweg.cli._data import Reading
+from thalweg.estimators._sequence_tagger import SequenceTagger
 from thalweg.workflows._atomic import replacing
 from thalweg.workflows._compare import Run, compare
-from thalweg.workflows._metrics import metrics_of
+from thalweg.workflows._metrics import metrics_of, tagging_metrics
 from thalweg.workflows._model_file import load, save
 from thalweg.workflows._plots import check_can_draw
 
@@ -33,7 +34,7 @@ def train(
     if data.roles:
         model.roles_ = data.roles
     save(model.set_params(verbose=False), output)
-    size = {} if as_json else {"data": _facts.size(model, data.X.shape[0])}
+    size = {} if as_json else {"data": _facts.size(model, data.X)}
     _output.show(size | _facts.report(model), as_json)
 
 
@@ -61,13 +62,29 @@ def race(
 
 
 def predict(
-    path: Path, source: str, output: Path | None, reading: Reading, proba: bool, scores: bool
+    path: Path,
+    source: str,
+    output: Path | None,
+    reading: Reading,
+    proba: bool,
+    scores: bool,
+    scheme: str | None,
 ) -> None:
     if str(output) == "-":
         output = None
     if output is not None:
         _output.check_destination(output, source, path)
     model = load(path)
+    if isinstance(model, SequenceTagger):
+        if scores or (proba and model.loss != "crf"):
+            raise ValueError("A tagger has no --scores, and has --proba only under the crf loss.")
+        corpus = _tagging.read(source, reading, model, tagged=False)
+        with _opened(output) as file:
+            file.write(_tagging.predictions(model, corpus, scheme, proba, file.isatty()).encode())
+            file.flush()
+        return
+    if scheme:
+        raise ValueError("--scheme applies only to a tagger.")
     if proba and not hasattr(model, "predict_proba"):
         raise ValueError(f"{path} was not trained to give probabilities: use --scores instead.")
     data = _inputs.for_model(model, source, reading, labelled=False)
@@ -81,12 +98,17 @@ def predict(
         rows = [_facts.score_names(model), *table.reshape(X.shape[0], -1).tolist()]
     else:
         rows = _predictions(model, X, data.offset)
-    with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
+    with _opened(output) as file:
         _output.write_table(rows, file, output.suffix.lower() if output else "")
 
 
 def evaluate(path: Path, source: str, reading: Reading, as_json: bool) -> None:
     model = load(path)
+    if isinstance(model, SequenceTagger):
+        corpus = _tagging.read(source, reading, model)
+        _inputs.check_known(model, np.concatenate(corpus.y), source, path)
+        _output.show(tagging_metrics(corpus.y, model.predict(corpus.X)), as_json)
+        return
     data = _inputs.for_model(model, source, reading, labelled=True)
     if hasattr(model, "classes_"):
         _inputs.check_known(model, data.y, source, path)
@@ -100,6 +122,10 @@ def evaluate(path: Path, source: str, reading: Reading, as_json: bool) -> None:
 
 def inspect(path: Path, top: int, as_json: bool) -> None:
     _output.show(_facts.describe(load(path), top), as_json)
+
+
+def _opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
+    return replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer)
 
 
 def _predictions(model: Any, X: Any, offset: Any) -> list[Any]:

@@ -20,6 +20,7 @@ class Reading:
     roles: dict[str, str] = field(default_factory=dict)  # The column that has each of `ROLES`.
     ignore: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
+    format: str | None = None  # Of sequences.
 
     @classmethod
     def taken_from(cls, flags: dict[str, Any]) -> Self:
@@ -29,10 +30,20 @@ class Reading:
             [name for names in csv.reader(flags.pop(flag, None) or []) for name in names]
             for flag in ("ignore", "categorical")
         )
-        return cls(flags.pop("index_base"), flags.pop("encoding"), roles, ignore, categorical)
+        base, encoding, format = map(flags.pop, ("index_base", "encoding", "format"))
+        return cls(base, encoding, roles, ignore, categorical, format)
+
+    def check_sequences(self) -> None:
+        """Refuse the flags for rows."""
+        given = self.roles | {"ignore": self.ignore, "categorical": self.categorical}
+        for flag, value in (given | {"index-base": self.index_base is not None}).items():
+            if value and flag != "target":
+                raise ValueError(f"--{flag} does not apply to --task tagging.")
 
     def is_table(self, source: str, otherwise: bool) -> bool:
         """By its name or by the flags. Those for the other format are refused."""
+        if self.format:
+            raise ValueError("--format applies only to --task tagging.")
         of_tables = self.encoding or self.roles or self.ignore or self.categorical
         table = bool(_TABLE.search(source) or of_tables or otherwise)
         if table and self.index_base is not None:

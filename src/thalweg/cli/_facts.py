@@ -5,18 +5,22 @@ from typing import Any
 import numpy as np
 
 from thalweg.cli import _output
+from thalweg.estimators._sequence_tagger import SequenceTagger
 
 
 def report(model: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(model.report_).items() if name != "trace"}
 
 
-def size(model: Any, n_rows: int) -> str:
+def size(model: Any, X: Any) -> str:
     """What it was trained on, in a line."""
-    parts = [f"{n_rows:,} rows", f"{model._width:,} features"]
+    if isinstance(model, SequenceTagger):
+        counts = len(X), X.edges[-1], len(model.classes_), *_tagger_sizes(model).values()
+        return "{:,} sequences, {:,} tokens, {} tags, {:,} attributes, {:,} weights".format(*counts)
+    parts = [f"{X.shape[0]:,} rows", f"{model._width:,} features"]
     if encoding := model.encoding_:
-        counts = len(encoding.numeric), len(encoding.categories)
-        parts[1] += " from {:,} numeric and {:,} categorical columns".format(*counts)
+        kinds = len(encoding.numeric), len(encoding.categories)
+        parts[1] += " from {:,} numeric and {:,} categorical columns".format(*kinds)
     for name in ("classes", "nodes"):
         if hasattr(model, f"{name}_"):
             parts.append(f"{len(getattr(model, f'{name}_'))} {name}")
@@ -27,14 +31,18 @@ def describe(model: Any, top: int) -> dict[str, Any]:
     facts: dict[str, Any] = {"estimator": type(model).__name__}
     if hasattr(model, "classes_"):
         facts["classes"] = [_output.label(label) for label in model.classes_]
-    facts |= {"n_features": model._width, "index_base": model.index_base_}
+    if tags := isinstance(model, SequenceTagger):
+        facts |= _tagger_sizes(model) | {"template": (model.template_ or "").splitlines()}
+    else:
+        facts |= {"n_features": model._width, "index_base": model.index_base_}
+        facts["n_nonzero"] = int(np.count_nonzero(getattr(model, "node_coef_", model.coef_)))
     facts |= getattr(model, "roles_", {})
-    facts["n_nonzero"] = int(np.count_nonzero(getattr(model, "node_coef_", model.coef_)))
     for name in ("intercept", "thresholds"):
         if hasattr(model, f"{name}_"):
             facts[name] = np.ravel(getattr(model, f"{name}_")).tolist()
     facts["settings"] = {name: _output.setting(value) for name, value in model.get_params().items()}
-    facts |= {"report": report(model), "largest_weights": _largest_weights(model, top)}
+    facts["report"] = report(model)
+    facts["largest_weights"] = (_largest_pairs if tags else _largest_weights)(model, top)
     if getattr(model, "standard_errors_", None) is not None:
         facts["summary"] = _summary(model)
     return facts
@@ -61,6 +69,20 @@ def _largest_weights(model: Any, count: int) -> list[dict[str, Any]]:
             "weight": float(coef[k, j]),
         }
         for k, j in zip(*np.unravel_index(order, coef.shape), strict=True)
+    ]
+
+
+def _tagger_sizes(model: Any) -> dict[str, int]:
+    n_links = np.count_nonzero(model.transitions_) + np.count_nonzero(model.start_)
+    return {"n_attributes": model.coef_.shape[1], "n_nonzero": int(model.coef_.nnz + n_links)}
+
+
+def _largest_pairs(model: Any, count: int) -> list[dict[str, Any]]:
+    pairs, names = model.coef_.tocoo(), model.attributes_
+    order = np.argsort(-np.abs(pairs.data), kind="stable")[:count]
+    return [
+        {"feature": names[j], "class": _output.label(model.classes_[k]), "weight": float(weight)}
+        for k, j, weight in zip(pairs.row[order], pairs.col[order], pairs.data[order], strict=True)
     ]
 
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from thalweg._checks import notice
 from thalweg._tables import printable
-from thalweg.cli import _output
+from thalweg.cli import _output, _tagging
 from thalweg.cli._data import Data, Reading
 from thalweg.estimators._linear_classifier import LinearClassifier
 from thalweg.estimators._linear_ranker import LinearRanker
 from thalweg.estimators._linear_regressor import LinearRegressor
 from thalweg.estimators._one_class import LinearOneClassSVM
+from thalweg.estimators._sequence_tagger import SequenceTagger
 from thalweg.formats._libsvm import Dataset, read_libsvm
 
 
@@ -23,6 +24,8 @@ def for_training(
     model._check_settings()  # Before the wait for a large file.
     if held_out is not None and isinstance(model, LinearOneClassSVM):
         raise ValueError("--validation does not apply to --task one-class.")
+    if isinstance(model, SequenceTagger):
+        return _tagging.for_training(model, source, held_out, reading)
     read = _tables if reading.is_table(source, otherwise=False) else _libsvm_files
     data, other = read(model, source, held_out, reading)
     if getattr(model, "parents", None):
@@ -112,9 +115,12 @@ def check_known(model: Any, y: Any, source: str, path: Path) -> None:
     stranger = printable(_output.label(labels[np.argmin(known)]))
     if not known.any():
         raise ValueError(f"No label in {source}, such as {stranger}, is a class of {path}.")
+    kind, outcome = "Rows", " They leave log_loss and roc_auc undefined."
+    if isinstance(model, SequenceTagger):
+        kind, outcome = "Tokens", ""
     notice(
-        f"Rows with a label unknown to the model, such as {stranger}, are errors: "
-        f"{np.count_nonzero(~known):,}. They leave log_loss and roc_auc undefined."
+        f"{kind} with a label unknown to the model, such as {stranger}, are errors: "
+        f"{np.count_nonzero(~known):,}.{outcome}"
     )
 
 

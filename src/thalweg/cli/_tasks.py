@@ -9,6 +9,7 @@ from typing import Any
 
 import thalweg
 from thalweg.formats._fields import read_numbers, read_pairs
+from thalweg.formats._text import decoded, read_bytes
 
 _ESTIMATORS = {
     "classification": "LinearClassifier",
@@ -16,6 +17,7 @@ _ESTIMATORS = {
     "ordinal": "OrdinalClassifier",
     "ranking": "LinearRanker",
     "taxonomy": "TaxonomyClassifier",
+    "tagging": "SequenceTagger",
     "one-class": "LinearOneClassSVM",
 }
 _LOSS_SETTINGS = "epsilon", "delta", "quantile", "power"
@@ -39,7 +41,8 @@ def estimator(task: str, flags: Mapping[str, Any]) -> Any:
     model = getattr(thalweg, _ESTIMATORS[task])()
     given = {flag: value for flag, value in flags.items() if value is not None}
     for flag, value in given.items():
-        if _ARGUMENTS.get(flag, flag) not in model.get_params():
+        for_loss = flag in _LOSS_SETTINGS and task == "tagging"  # Its losses have no settings.
+        if for_loss or _ARGUMENTS.get(flag, flag) not in model.get_params():
             raise ValueError(f"{_spelled(flag, value)} does not apply to --task {task}.")
     if task == "taxonomy" and "taxonomy" not in given:
         raise ValueError("--task taxonomy needs --taxonomy, a file of parents and children.")
@@ -56,6 +59,7 @@ def estimator(task: str, flags: Mapping[str, Any]) -> Any:
         "bounds": lambda: (given.get("lower"), given.get("upper")),
         "costs": lambda: read_numbers(given["costs"]),
         "order": lambda: [_as_label(text.strip()) for text in given["order"].split(",")],
+        "template": lambda: decoded(*read_bytes(given["template"]), "utf-8"),
         "parents": lambda: _parents(given["taxonomy"], given.get("label_names")),
     }
     model.set_params(**values | {name: read() for name, read in readers.items() if name in values})

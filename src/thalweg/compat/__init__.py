@@ -1,4 +1,4 @@
-"""scikit-learn's linear models, with its arguments, objectives and attributes, on our solvers.
+"""scikit-learn's linear models and sklearn-crfsuite's CRF, as they are written, on our solvers.
 
 docs/migrating.md lists the differences.
 """
@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 from thalweg._lazy import imported
 
 if TYPE_CHECKING:
+    from thalweg.compat._crf import CRF
     from thalweg.compat._least_squares import ElasticNet, Lasso, Ridge, RidgeClassifier
     from thalweg.compat._logistic import LogisticRegression
     from thalweg.compat._sgd import SGDClassifier, SGDRegressor
     from thalweg.compat._svm import LinearSVC, LinearSVR
 
 __all__ = [
+    "CRF",
     "ElasticNet",
     "Lasso",
     "LinearSVC",
@@ -31,6 +33,7 @@ _HOMES = {
     **dict.fromkeys(["LinearSVC", "LinearSVR"], "_svm"),
     **dict.fromkeys(["SGDClassifier", "SGDRegressor"], "_sgd"),
     "LogisticRegression": "_logistic",
+    "CRF": "_crf",
 }
 
 

@@ -12,9 +12,9 @@ LOOSEST_GAP, TIGHTEST_GAP = 1e-6, 1e-12
 _FEW_ENTRIES, _GAP_IF_FEW = 10**4, 1e-10
 
 
-def gap_for(tol: float, X: Any) -> float:
+def gap_for(tol: float, n_entries: int) -> float:
     """Our `tol` for a peer's. That limits a gradient, and the objective's error is its square."""
-    loosest = _GAP_IF_FEW if X.size <= _FEW_ENTRIES else LOOSEST_GAP
+    loosest = _GAP_IF_FEW if n_entries <= _FEW_ENTRIES else LOOSEST_GAP
     return min(max(min(tol, 1.0) ** 2, TIGHTEST_GAP), loosest)
 
 

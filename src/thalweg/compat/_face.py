@@ -66,7 +66,7 @@ class Face(BaseEstimator):
         """The settings that every engine takes alike."""
         return {
             "fit_intercept": self.fit_intercept and self._bias() is None,
-            "tol": gap_for(math.inf if self.tol is None else self.tol, X),
+            "tol": gap_for(math.inf if self.tol is None else self.tol, X.size),
             "random_state": 0 if self.random_state is None else self.random_state,
             "verbose": bool(getattr(self, "verbose", False)),
             "n_jobs": getattr(self, "n_jobs", None),

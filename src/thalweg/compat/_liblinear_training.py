@@ -65,7 +65,7 @@ class Training:
     def run(self, X: Any, y: Array) -> tuple[Model, list[str]]:
         """The model, and what LIBLINEAR would print of the result."""
         posed = X if self.bias < 0 or self.free_bias else with_bias(X, self.bias)
-        control = Control(gap_for(_STRICTER * (self.tolerance or self.kind.tolerance), X))
+        control = Control(gap_for(_STRICTER * (self.tolerance or self.kind.tolerance), X.size))
         labels = _in_order_of_appearance(y) if self.kind.classifies else []
         with serial_blas(), Threads(self.threads) as threads, Monitor(None, False) as monitor:
             matrix = as_matrix(posed, self.free_bias or self.kind == ONE_CLASS, threads)

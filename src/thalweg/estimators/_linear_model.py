@@ -1,48 +1,34 @@
-"""What every linear estimator shares: the solver's settings, running it, and the scores."""
+"""What every linear estimator shares: its features, running the solver, and the scores."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from thalweg._checks import as_seed, check_choice, check_positive
+from thalweg._checks import as_seed, check_choice
 from thalweg._types import Array
 from thalweg.estimators._fitting import Duals, Plan, Problem, Solution, fit_all
 from thalweg.estimators._monitor import Monitor
 from thalweg.estimators._rows import checked_features
+from thalweg.estimators._solving import Solving
 from thalweg.formats._encoding import Encoding, as_frame
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
-from thalweg.matrix._threads import Threads, serial_blas
+from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import bad_entry
 from thalweg.penalties import Penalty
-from thalweg.solvers import Progress, Report, Solver
-from thalweg.solvers._advice import explain, warn
+from thalweg.solvers import Report
 from thalweg.solvers._catalogue import as_solver
 from thalweg.solvers._driver import Control
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LinearModel(BaseEstimator):
-    """A subclass poses its problems, and keeps their weights under its own attributes.
+class LinearModel(Solving):
+    """A subclass poses its problems, and keeps their weights under its own attributes."""
 
-    As dataclass fields, the arguments are declared once and still reach each `__init__`.
-    """
-
-    solver: str | Solver = "auto"
-    tol: float = 1e-4
-    max_iter: int | None = None
-    max_time: float | None = None
-    warm_start: bool = False
-    n_jobs: int | None = None
-    random_state: int | np.random.RandomState | None = 0
-    verbose: bool = False
-    callback: Callable[[Progress], bool | None] | None = None
     impute: bool = False
     standardize: bool = False
 
@@ -65,23 +51,6 @@ class LinearModel(BaseEstimator):
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape that each fitted array must have."""
         raise NotImplementedError
-
-    def _check_settings(self) -> None:
-        as_solver(self.solver)
-        check_positive("tol", self.tol)
-        check_positive("max_iter", self.max_iter, whole=True, optional=True)
-        check_positive("max_time", self.max_time, optional=True)
-        for flag in vars(self).keys() & {
-            "fit_intercept",
-            "warm_start",
-            "early_stopping",
-            "probability",
-            "impute",
-            "standardize",
-        }:
-            check_choice(flag, getattr(self, flag), (True, False))
-        if not (self.callback is None or callable(self.callback)):
-            raise ValueError(f"callback must be a function or None, not {self.callback!r}.")
 
     def _check_loaded(self) -> None:
         """Refuse fitted attributes that do not belong together."""
@@ -131,16 +100,8 @@ class LinearModel(BaseEstimator):
 
     def _begin(self, X: Any) -> tuple[Control, list[Array]]:
         """Start a fit's clock, and take what is needed of the old model before it changes."""
-        self._check_settings()
-        self.index_base_ = getattr(X, "index_base", None)
-        limits = self.tol, self.max_iter, self.max_time
-        control = Control(*limits, bool(self.callback), watched=bool(self.verbose))
+        control, self.index_base_ = self._control(), getattr(X, "index_base", None)
         return control, self._weights() if self.warm_start and hasattr(self, "coef_") else []
-
-    @contextmanager
-    def _threads(self) -> Iterator[Threads]:
-        with serial_blas(), Threads(self.n_jobs) as threads:
-            yield threads
 
     def _plan(
         self, X: Matrix, costs: Array, loss: Loss, penalty: Penalty, control: Control, **more: Any
@@ -166,10 +127,6 @@ class LinearModel(BaseEstimator):
         self._set_weights([solution.weights for solution in solutions])
         self.report_, self.n_iter_ = report, report.n_iter
         self._duals, self._stream = [solution.duals for solution in solutions], None
-
-    def _warn_if_short(self) -> None:
-        if not (self.report_.converged or self.report_.reason in ("callback", "validation")):
-            warn(explain(self.report_, self.tol, as_solver(self.solver), of_model=True))
 
     def _scores(self, X: Any) -> Array:
         """X·coef_ᵀ, plus the intercept if there is one."""

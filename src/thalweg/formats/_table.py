@@ -1,7 +1,6 @@
 """Reading CSV, TSV and Parquet files as people save them, down to their cells."""
 
 import csv
-import io
 import itertools
 import re
 from collections import Counter
@@ -14,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
-from xopen import xopen
 
 from thalweg._checks import notice
 from thalweg._types import Array
+from thalweg.formats._text import decoded, read_bytes
 
 _SEPARATORS = "\t;,|"  # The earlier ones are less likely to stand inside a column's name.
 _FILLER = f' "\n{_SEPARATORS}'
@@ -51,16 +50,11 @@ class Table:
 
 def read_table(source: str, encoding: str, expected: Collection[str]) -> Table:
     """Read a file, plain or compressed. Its header is the first line with an `expected` name."""
-    name = "standard input" if source == "-" else source
-    with xopen(source, "rb", threads=0) as file:
-        try:
-            content = file.read()
-        except Exception as error:  # Every decompressor has its own kinds.
-            raise ValueError(f"{name} is damaged or cut short: {error}.") from error
+    name, content = read_bytes(source)
     if content.startswith(b"PAR1"):
         table = _parquet(name, content)
     else:
-        table = _delimited(name, _decoded(name, content, encoding), expected)
+        table = _delimited(name, decoded(name, content, encoding), expected)
     if not len(table.rows):
         raise ValueError(f"{name} holds no rows.")
     return table
@@ -80,18 +74,6 @@ def _parquet(source: str, content: bytes) -> Table:
     names = ["" if name in unnamed else name for name in cells.column_names]
     columns = _named(source, names, cells.columns)
     return Table(source, columns, np.arange(len(cells)) + 1, typed=True)
-
-
-def _decoded(source: str, content: bytes, encoding: str) -> str:
-    """With LF for every kind of line end."""
-    try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
-    except LookupError:
-        raise ValueError(f"The encoding {encoding!r} is unknown.") from None
-    except UnicodeError:
-        raise ValueError(
-            f"{source} is not {encoding} text: save it as CSV in that, or give --encoding."
-        ) from None
 
 
 def _delimited(source: str, text: str, expected: Collection[str]) -> Table:

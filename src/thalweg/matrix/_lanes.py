@@ -5,16 +5,20 @@ their sums must stay in registers while an outer loop runs, so that has to be sp
 splits these vectors to fit whatever registers the processor has.
 """
 
+import math
+import operator
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from thalweg._types import Array
 from thalweg.matrix._compile import compiled_methods, formula, prefetch
 
 LANES = 8
+COVERED = 3 * LANES
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 Vectors = tuple[Any, Any, Any]  # More would not stay in AVX2's registers.
@@ -34,12 +38,12 @@ class Cover(NamedTuple):
 
     def load(self, array: Array, start: int) -> Vectors:
         a, b, c = start + self.first, start + self.second, start + self.third
-        return _load(array, a), _load(array, b), _load(array, c)
+        return load(array, a), load(array, b), load(array, c)
 
     def store(self, array: Array, start: int, vectors: Vectors) -> None:
-        _store(array, start + self.first, vectors[0])
-        _store(array, start + self.second, vectors[1])
-        _store(array, start + self.third, vectors[2])
+        store(array, start + self.first, vectors[0])
+        store(array, start + self.second, vectors[1])
+        store(array, start + self.third, vectors[2])
 
     def prefetch(self, array: Array, start: int) -> None:
         prefetch(array, start + self.first)
@@ -49,7 +53,7 @@ class Cover(NamedTuple):
 
 @formula
 def count_covers(n_scores: int) -> int:
-    return (n_scores - 1) // (3 * LANES) + 1
+    return (n_scores - 1) // COVERED + 1
 
 
 @formula
@@ -62,13 +66,56 @@ def cover_of(n_scores: int, number: int) -> Cover:
 
 @formula
 def nothing() -> Vectors:
-    return _zeros(), _zeros(), _zeros()
+    return filled(0.0), filled(0.0), filled(0.0)
 
 
 @formula
 def add_products(sums: Vectors, factor: float, vectors: Vectors) -> Vectors:
-    (a, b, c), (x, y, z) = sums, vectors
-    return _add_product(a, factor, x), _add_product(b, factor, y), _add_product(c, factor, z)
+    (a, b, c), (x, y, z), factors = sums, vectors, filled(factor)
+    return a + factors * x, b + factors * y, c + factors * z
+
+
+@formula
+def padded(n_scores: int) -> int:
+    """The width of a table whose rows are whole vectors."""
+    return (n_scores + LANES - 1) // LANES * LANES
+
+
+def aligned(*shape: int) -> Array:
+    """Zeros that start on a cache line. A vector that straddles two is much slower to store."""
+    room = np.zeros(math.prod(shape) + LANES)
+    start = -room.ctypes.data // room.itemsize % LANES
+    return room[start : start + math.prod(shape)].reshape(shape)
+
+
+@formula
+def padded_cover(start: int, width: int) -> Cover:
+    """For each start in range(0, width, COVERED)."""
+    return Cover(start, min(start + LANES, width - LANES), min(start + 2 * LANES, width - LANES))
+
+
+@formula
+def set_to_rows(out: Array, factors: Array, table: Array) -> None:
+    """out = Σ factors[i]·table[i], for a `padded` table."""
+    width = len(out)
+    for start in range(0, width, COVERED):
+        cover, sums = padded_cover(start, width), nothing()
+        for i in range(len(factors)):
+            sums = add_products(sums, factors[i], cover.load(table, i * width))
+        cover.store(out, 0, sums)
+
+
+@formula
+def add_best_rows(out: Array, offsets: Array, table: Array) -> None:
+    """out += max(offsets[i] + table[i]), which is the same with max for + and + for ×."""
+    width = len(out)
+    for start in range(0, width, COVERED):
+        cover = padded_cover(start, width)
+        a = b = c = filled(-math.inf)
+        for i in range(len(offsets)):
+            (x, y, z), offset = cover.load(table, i * width), filled(offsets[i])
+            a, b, c = larger(a, x + offset), larger(b, y + offset), larger(c, z + offset)
+        cover.store(out, 0, add_products(cover.load(out, 0), 1.0, (a, b, c)))
 
 
 @formula
@@ -80,20 +127,37 @@ def all_shrunk(vectors: Vectors, kink: float | None) -> Vectors:
 
 
 class _Lanes(types.Type):
-    """Numba's name for the vector."""
+    """Numba's name for the vector. Two of them can be added, subtracted, multiplied and divided."""
 
 
 _LANES = _Lanes("Lanes")
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-@intrinsic
-def _zeros(_: Any) -> Any:
-    return _LANES(), lambda *_: _VECTOR(None)
+def _define(operation: Any, instruction: str) -> None:
+    type_callable(operation)(
+        lambda _: lambda left, right: _LANES if left == right == _LANES else None
+    )
+    lower_builtin(operation, _Lanes, _Lanes)(
+        lambda _, builder, __, operands: getattr(builder, instruction)(
+            *operands, flags=["contract"]
+        )
+    )
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 @intrinsic
-def _load(_: Any, array: Any, index: Any) -> Any:
+def filled(_: Any, value: Any) -> Any:
+    return _LANES(types.float64), lambda _, builder, __, arguments: _spread(builder, *arguments)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
     """The values from `index` items past the start of a contiguous array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -103,8 +167,8 @@ def _load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def _store(_: Any, array: Any, index: Any, values: Any) -> Any:
-    """The reverse of `_load`."""
+def store(_: Any, array: Any, index: Any, values: Any) -> Any:
+    """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=8)
@@ -113,14 +177,20 @@ def _store(_: Any, array: Any, index: Any, values: Any) -> Any:
 
 
 @intrinsic
-def _add_product(_: Any, total: Any, factor: Any, values: Any) -> Any:
-    """total + factor·values."""
+def larger(_: Any, left: Any, right: Any) -> Any:
+    return _LANES(_LANES, _LANES), lambda _, builder, __, pair: _select_larger(builder, *pair)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(_spread(builder, arguments[1]), arguments[2], flags=["contract"])
-        return builder.fadd(arguments[0], product, flags=["contract"])
 
-    return _LANES(_LANES, types.float64, _LANES), generate
+@intrinsic
+def lane_sum(_: Any, values: Any) -> Any:
+    return types.float64(_LANES), lambda _, builder, __, one: _fold(
+        builder, ir.IRBuilder.fadd, *one
+    )
+
+
+@intrinsic
+def lane_max(_: Any, values: Any) -> Any:
+    return types.float64(_LANES), lambda _, builder, __, one: _fold(builder, _select_larger, *one)
 
 
 @intrinsic
@@ -132,6 +202,17 @@ def _shrunk(_: Any, values: Any, kink: Any) -> Any:
         return builder.fsub(arguments[0], clipped)
 
     return _LANES(_LANES, types.float64), generate
+
+
+def _select_larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _fold(builder: Any, join: Any, values: Any) -> Any:
+    for distance in (4, 2, 1):
+        partners = ir.VectorType(cgutils.int32_t, LANES)([k ^ distance for k in range(LANES)])
+        values = join(builder, values, builder.shuffle_vector(values, values, partners))
+    return builder.extract_element(values, cgutils.int32_t(0))
 
 
 def _spread(builder: Any, value: Any) -> Any:

@@ -62,7 +62,7 @@ def _under_ridge(point: "LinearPoint", dual: Dual) -> Bound:
         along_w, moved = f.blocks.sum(_move, f.shards, dual, balanced, point.positions, intercept)
         spread, error = spread - along_w, error + moved
     spread += error * (float(np.linalg.norm(w + v)) + error / 2)
-    lower = _best_multiple(f.blocks.sum(Shard.gain, f.shards, balanced), spread)
+    lower = best_multiple(f.blocks.sum(Shard.gain, f.shards, balanced), spread)
     return Bound(lower, _allowance(point, point.w, dual, mass, reach, lower))
 
 
@@ -136,7 +136,7 @@ def _allowance(
     return 2 * precision * (sizes + products)
 
 
-def _best_multiple(gain: float, spread: float) -> float:
+def best_multiple(gain: float, spread: float) -> float:
     """The best bound from θu for θ in [0, 1], which by concavity is θ·gain - θ²·spread or more."""
     if gain > 2 * spread:
         return gain - spread

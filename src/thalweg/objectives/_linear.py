@@ -145,9 +145,10 @@ class LinearObjective(Objective):
             Trait.PIECEWISE: self.loss.piecewise,
             Trait.QUADRATIC: isinstance(self.loss, Squared),
             Trait.TERMS: self.whole is not None,
+            Trait.PROXIMAL: self.whole is not None,
             Trait.FREE: free,
         }
-        return frozenset(trait for trait in Trait if holds[trait])
+        return frozenset(trait for trait in holds if holds[trait])
 
     @property
     def passes(self) -> float:

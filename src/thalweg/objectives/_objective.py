@@ -11,10 +11,9 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
-from thalweg.matrix._blocks import Kept
 
-Dual = Kept[Any]
-"""Dual variables, which stay with their row blocks."""
+Dual = Any
+"""Dual variables, in their objective's own form. A linear model's stay with their row blocks."""
 
 MOST_FACTORED = 10_000  # Weights. The Hessian then takes 800 MB.
 _ABYSS = 1e40
@@ -33,7 +32,9 @@ class Trait(enum.Enum):
     PIECEWISE = "a piecewise linear or quadratic loss"
     QUADRATIC = "a quadratic objective"
     TERMS = "a sum of terms that it can sample"
+    PROXIMAL = "terms on which a plain step can be proximal"
     FREE = "weights without bounds or an l1 penalty"
+    PATHS = "a tagger's hinge loss, under l2 or elasticnet"
 
 
 class Bound(NamedTuple):

@@ -5,6 +5,7 @@ from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
 from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
+from thalweg.solvers._frank_wolfe import FrankWolfe
 from thalweg.solvers._lbfgs import LBFGS, OWLQN
 from thalweg.solvers._line_search import Armijo, Exact, Goldstein, LineSearch, StrongWolfe
 from thalweg.solvers._linear_cg import LinearCG
@@ -43,6 +44,7 @@ __all__ = [
     "CoordinateDescent",
     "Exact",
     "FletcherReeves",
+    "FrankWolfe",
     "Goldstein",
     "GradientDescent",
     "LineSearch",

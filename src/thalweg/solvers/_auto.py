@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import cast
 
+from thalweg.objectives._chain import ChainObjective
 from thalweg.objectives._hessian import can_sample, factoring_passes, product_cost
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._objective import Trait
@@ -11,9 +12,11 @@ from thalweg.objectives._smoothing import natural_width
 from thalweg.solvers._adaptive_newton import CG_PASSES, AdaptiveNewton
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._dual_ascent import DCA, sparse_firmness
-from thalweg.solvers._lbfgs import LBFGS
+from thalweg.solvers._frank_wolfe import FrankWolfe
+from thalweg.solvers._lbfgs import LBFGS, OWLQN
 from thalweg.solvers._qr import QR
 from thalweg.solvers._solver import Iterate, Solver
+from thalweg.solvers._subgradient import Subgradient
 
 # The passes that dual ascent may spend on one more digit. Each is about what the method that
 # would take over needs for a digit.
@@ -41,6 +44,9 @@ class Auto(Solver):
     name = "auto"
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
+        if isinstance(start.point.objective, ChainObjective):
+            yield from _for_chains(start)
+            return
         if Trait.LINEAR not in start.point.objective.traits:
             yield from LBFGS().signed(start)
             return
@@ -68,6 +74,13 @@ class Auto(Solver):
             else:
                 return
         yield from AugmentedLagrangian().signed(start)
+
+
+def _for_chains(start: Iterate) -> Iterator[Iterate]:
+    f = start.point.objective
+    if Trait.SMOOTH not in f.traits:
+        return (Subgradient() if FrankWolfe.lacks(f) else FrankWolfe()).signed(start)
+    return (LBFGS() if Trait.FREE in f.traits else OWLQN()).signed(start)
 
 
 def _with_gap(f: LinearObjective, iterate: Iterate) -> Iterate:

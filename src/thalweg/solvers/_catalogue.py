@@ -10,6 +10,7 @@ from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
 from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
+from thalweg.solvers._frank_wolfe import FrankWolfe
 from thalweg.solvers._lbfgs import LBFGS, OWLQN
 from thalweg.solvers._linear_cg import LinearCG
 from thalweg.solvers._newton import Newton, NewtonCG
@@ -32,7 +33,7 @@ _KINDS: tuple[type[Solver], ...] = (
     *(SGD, Momentum, Nesterov, Adagrad, Adadelta, RMSprop, Adam),
     *(SVRG, SAGA, StochasticLBFGS),
     *(DCA, SDCA, AugmentedLagrangian, Subgradient),
-    *(CoordinateDescent, ProxNewton, OWLQN, QR),
+    *(CoordinateDescent, ProxNewton, OWLQN, QR, FrankWolfe),
 )
 SOLVERS = {kind.name: kind for kind in _KINDS}
 

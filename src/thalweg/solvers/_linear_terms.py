@@ -28,10 +28,17 @@ from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Dual, Point, Trait
 from thalweg.solvers import _stochastic_kernels as kernels
 from thalweg.solvers._shuffle import CALL_COST
-from thalweg.solvers._terms import Position, Recall, Rule, Terms, default_batch, largest_eigenvalue
+from thalweg.solvers._terms import (
+    HEAVY,
+    MOST_SLICES,
+    Position,
+    Recall,
+    Rule,
+    Terms,
+    default_batch,
+    largest_eigenvalue,
+)
 
-_HEAVY = 2.0  # No term is larger than this many times the mean row.
-_MOST_SLICES = 16  # In an epoch. Nearer iterates are too alike to improve an average.
 _SLICE_COST = 20  # For each weight. Averaging then takes a small share of a slice's time.
 _TWINNED_COST = 2e6  # A shorter slice spends too much of its time waking the second thread.
 
@@ -92,7 +99,7 @@ class LinearTerms(Terms):
         )
 
         term_cost = f.profile.pass_cost / f.profile.n_rows
-        cheapest = max(self.count / _MOST_SLICES, _SLICE_COST * f.shape[0] / term_cost)
+        cheapest = max(self.count / MOST_SLICES, _SLICE_COST * f.shape[0] / term_cost)
         paying = _TWINNED_COST / term_cost / f.n_scores
         self.twinned = forgetful and len(f.blocks.ranges) > 1 and self.count >= 2 * paying
         cheapest = max(cheapest, self.twinned * paying)
@@ -121,21 +128,16 @@ class LinearTerms(Terms):
 
     def _walk(self, rule: Rule, rate: float, position: Position, order: Array) -> None:
         f, X = self.objective, self.whole.stored
+        learning, w = self.recall != "snapshot", position.w
         walker = kernels.Walker(
             X.compiled,
             f.loss.compiled,
-            rule,
             self.whole.targets,
             self.costs,
-            self.columns,
-            position.w.reshape(f.shape),
-            position.w,
+            w.reshape(f.shape),
             position.table,
             np.empty(f.n_scores),
-            self.penalty,
-            self.gain,
-            rate,
-            self.recall != "snapshot",
+            kernels.Stepper(rule, self.columns, w, self.penalty, self.gain, rate, learning),
         )
         if self.batch_size == 1:
             kernels.single_steps(walker, position.total, order, self.rows[order])
@@ -173,7 +175,7 @@ def _survey(
     seen, squares = past.n_rows + f.n_terms, past.squares + f.column_norms**2
     total = n_rows or seen
     scales = first_order_scales(f, total / seen * squares, total)[:: f.n_scores].copy()
-    limit = _HEAVY * float(scales @ squares) / seen or 1.0
+    limit = HEAVY * float(scales @ squares) / seen or 1.0
     copies, counts = np.zeros(f.profile.n_rows, np.intp), past.counts.copy()
     largest = kernels.survey(f.whole.stored.compiled, f.whole.costs, scales, limit, copies, counts)
     f.meter.count()

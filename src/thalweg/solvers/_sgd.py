@@ -50,8 +50,8 @@ class SGD(Stochastic):
 
     @classmethod
     def lacks(cls, objective: Objective) -> list[Trait]:
-        """On a linear model's rows a plain step is proximal, and so copes with kinks and bounds."""
-        proximal = Trait.ROWS in objective.traits
+        """A proximal step copes with kinks and bounds."""
+        proximal = Trait.PROXIMAL in objective.traits
         return [t for t in super().lacks(objective) if not (proximal and t is Trait.FREE)]
 
 

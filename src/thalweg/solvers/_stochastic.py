@@ -12,13 +12,15 @@ import numpy as np
 from thalweg._checks import check_choice, check_positive
 from thalweg._types import Array
 from thalweg.matrix._matrix import slices
+from thalweg.objectives._chain import ChainObjective
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._objective import Point, Trait
+from thalweg.solvers._chain_terms import ChainTerms
 from thalweg.solvers._line_search import NOISE
 from thalweg.solvers._linear_terms import Census, LinearTerms
 from thalweg.solvers._shuffle import shuffle
 from thalweg.solvers._solver import Iterate, Solver
-from thalweg.solvers._terms import Position, Recall, Rule, SampledTerms, Terms
+from thalweg.solvers._terms import Position, Recall, Rule, SampledTerms, Terms, novelty
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda time: 1.0,
@@ -28,7 +30,6 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 # Time is counted in epochs, or in this many terms for each weight if that is less. By then the
 # steps have found the neighbourhood of the optimum, and what is left is noise.
 _TERMS_PER_WEIGHT = 100
-_RECENCY = 4  # An iterate's weight in the average grows as time to the power of one less than this.
 _RETREAT = 0.25  # Of the step, after an epoch that diverged.
 _PATIENCE, _CAUTION = 3, 0.5  # This many checks without a new low leave this share of the step.
 _MOST_RETREATS = 60
@@ -171,6 +172,8 @@ class Stochastic(Solver):
         if isinstance(f, LinearObjective):
             forgetful = self._recall == "nothing" and self._n_moments == 0
             return LinearTerms(f, self.batch_size, self._recall, scaled, forgetful=forgetful)
+        if isinstance(f, ChainObjective):
+            return ChainTerms(f, self.batch_size, self._recall, scaled)
         return SampledTerms(point, self.batch_size, self._recall, scaled)
 
     def _set_out(self, terms: Terms, point: Point, seed: int) -> Walk:
@@ -194,17 +197,12 @@ class Stochastic(Solver):
             terms.descend(position, rule, order[part], step * schedule(visits / horizon))
             before, visits = visits, visits + part.stop - part.start
             if self.average:
-                average += _novelty(before, visits) * (position.w - average)
+                average += novelty(before, visits) * (position.w - average)
         slopes = position.table if self._recall == "nothing" else None
         if self.average and slopes is not None and walk.slopes is not None:
-            slopes = walk.slopes + _novelty(walk.visits, visits) * (slopes - walk.slopes)
+            slopes = walk.slopes + novelty(walk.visits, visits) * (slopes - walk.slopes)
         result = average if self.average else position.w
         return Walk(position, moments, result, slopes, visits, walk.damping, int(seed[0]))
-
-
-def _novelty(before: int, after: int) -> float:
-    """The weight in the average of what happened between these two times."""
-    return 1 - (before / after) ** _RECENCY
 
 
 def _ceiling(*values: float) -> float:

@@ -50,23 +50,44 @@ class ByWeight(NamedTuple):
 
 
 @compiled_methods
-class Walker(NamedTuple):
-    """Everything that a step reads or changes."""
+class Stepper(NamedTuple):
+    """The weights, and how a gradient moves them."""
 
-    rows: Rows
-    loss: CompiledLoss
     rule: Rule
-    targets: Array
-    costs: Array  # Of one of each row's terms.
     columns: Array  # In turn, each column's unit and one term's share of its penalty.
-    w: Array
-    flat: Array  # A view of w.
-    table: Array  # Each term's slopes when it was last met.
-    factors: Array
+    flat: Array
     penalty: Uniform | ByWeight
     gain: float
     rate: float
     learning: bool  # Whether the table follows the steps, or stays at a snapshot.
+
+    def step(
+        self, total: Array | None, at: Any, j: Any, news: float, hits: float, penalised: bool
+    ) -> None:
+        """Step in one weight of column j, which `hits` terms of the batch involve."""
+        unit, share = self.columns[_TWO * np.uint64(j)], self.columns[_TWO * np.uint64(j) + _ONE]
+        shared = self.penalty.pull(at, self.flat[at]) if penalised else 0.0
+        if total is not None:
+            shared += total[at]
+            total[at] += self.learning * news
+        g = self.gain * unit * (news + hits * share * shared)
+        moved = self.flat[at] - self.rate * unit * self.rule.direction(g, at)
+        step = self.rate * self.gain * unit * unit * hits * share
+        self.flat[at] = self.penalty.proximal(at, moved, step)
+
+
+@compiled_methods
+class Walker(NamedTuple):
+    """Everything that a step on rows reads or changes."""
+
+    rows: Rows
+    loss: CompiledLoss
+    targets: Array
+    costs: Array  # Of one of each row's terms.
+    w: Array  # A view of the stepper's weights.
+    table: Array  # Each term's slopes when it was last met.
+    factors: Array
+    stepper: Stepper
 
     def visit(self, total: Array | None, terms: Array, order: Array, position: int) -> None:
         """Set `factors` so that the row times them is what is new in this term's gradient."""
@@ -80,23 +101,15 @@ class Walker(NamedTuple):
         for k in range(len(self.factors)):
             slope = self.factors[k]
             self.factors[k] = self.costs[i] * (slope - (total is not None) * self.table[term, k])
-            if self.learning:
+            if self.stepper.learning:
                 self.table[term, k] = slope
 
     def move(
         self, total: Array | None, j: Any, k: int, news: float, hits: float, penalised: bool
     ) -> None:
-        """Step in one weight, which `hits` terms of the batch involve."""
+        """Step in the weight of column j and score k."""
         at = np.uint64(j) if self.w.ndim == 1 else np.uint64(np.int64(j) * len(self.factors) + k)
-        unit, share = self.columns[_TWO * np.uint64(j)], self.columns[_TWO * np.uint64(j) + _ONE]
-        shared = self.penalty.pull(at, self.flat[at]) if penalised else 0.0
-        if total is not None:
-            shared += total[at]
-            total[at] += self.learning * news
-        g = self.gain * unit * (news + hits * share * shared)
-        moved = self.flat[at] - self.rate * unit * self.rule.direction(g, at)
-        step = self.rate * self.gain * unit * unit * hits * share
-        self.flat[at] = self.penalty.proximal(at, moved, step)
+        self.stepper.step(total, at, j, news, hits, penalised)
 
 
 class Batch(NamedTuple):

@@ -17,6 +17,9 @@ from thalweg.objectives._objective import Dual, Objective, Point
 Recall = Literal["nothing", "snapshot", "table"]
 """What a method remembers of each term's gradient, to cancel the noise of sampling."""
 
+HEAVY = 2.0  # No term is larger than this many times the mean one.
+MOST_SLICES = 16  # In an epoch. Nearer iterates are too alike to improve an average.
+_RECENCY = 4  # An iterate's weight in the average grows as time to the power of one less than this.
 _POWER_STEPS = 6
 _PROBED_BATCHES = 5
 _LEAST_STEPS, _LARGEST_BATCH = 64, 256
@@ -121,6 +124,11 @@ class SampledTerms(Terms):
 def default_batch(given: int | None, n_terms: int) -> int:
     """Small enough to leave an epoch many steps. A very large one has little noise left to cut."""
     return min(given or min(math.ceil(n_terms / _LEAST_STEPS), _LARGEST_BATCH), n_terms)
+
+
+def novelty(before: int, after: int) -> float:
+    """The weight in the average of what happened between these two times."""
+    return 1 - (before / after) ** _RECENCY
 
 
 def largest_eigenvalue(operator: Operator, size: int) -> float:

@@ -16,6 +16,7 @@ from thalweg._checks import as_seed, check_between, check_positive
 from thalweg._types import Array
 from thalweg.estimators._linear_ranker import LinearRanker
 from thalweg.estimators._rows import Rows
+from thalweg.estimators._sequence_tagger import SequenceTagger
 from thalweg.estimators._supervised import Supervised
 from thalweg.solvers import Report, Solver
 from thalweg.solvers._catalogue import SOLVERS, NotApplicableError, named
@@ -126,7 +127,7 @@ def compare(
             times what `auto` takes to solve the problem exactly, and at least one.
         verbose: Whether to print the table.
     """
-    if not isinstance(estimator, Supervised):
+    if not isinstance(estimator, Supervised | SequenceTagger):
         kind = type(estimator).__name__
         raise TypeError(f"compare races a thalweg estimator that has targets, not a {kind}.")
     ranks = isinstance(estimator, LinearRanker)
@@ -181,13 +182,19 @@ def compare(
     return comparison
 
 
-def _split(model: Supervised, rows: Rows, fraction: float) -> tuple[Rows, Rows]:
+def _split(model: Supervised | SequenceTagger, rows: Rows, fraction: float) -> tuple[Rows, Rows]:
     if fraction == 0:
         return rows, rows
-    checked = model._checked(rows, training=True, reset=True)
-    held = model._held_out(checked, fraction, as_seed(model.random_state))
-    rows = rows._replace(weights=checked.sample_weight)
-    return rows.take(np.setdiff1d(np.arange(len(checked.weights)), held)), rows.take(held)
+    if isinstance(model, SequenceTagger):
+        held, count = model._held_out(rows, fraction), len(rows.y)
+    else:
+        checked = model._checked(rows, training=True, reset=True)
+        held, count = (
+            model._held_out(checked, fraction, as_seed(model.random_state)),
+            len(checked.weights),
+        )
+        rows = rows._replace(weights=checked.sample_weight)
+    return rows.take(np.setdiff1d(np.arange(count), held)), rows.take(held)
 
 
 def _run(report: Report, optimum: float, accuracies: Sequence[float], score: float) -> Run:

@@ -13,6 +13,7 @@ from thalweg.estimators._linear_ranker import METRICS, LinearRanker
 from thalweg.estimators._linear_regressor import LinearRegressor, check_targets
 from thalweg.estimators._ordinal_classifier import OrdinalClassifier
 from thalweg.estimators._taxonomy_classifier import TaxonomyClassifier
+from thalweg.metrics._tagging import marks_spans
 
 Metrics = dict[str, float]
 
@@ -35,6 +36,17 @@ def metrics_of(
     else:
         results = _one_class(model, X, y)
     return {"n_rows": X.shape[0], **{name: float(value) for name, value in results.items()}}
+
+
+def tagging_metrics(y: Any, predicted: Any) -> dict[str, Any]:
+    """Those of spans too, if the tags mark any."""
+    results: dict[str, Any] = {"n_sequences": len(y), "n_tokens": sum(map(len, y))}
+    results["accuracy"] = ours.token_accuracy(y, predicted)
+    if marks_spans({tag for tags in y for tag in tags}):
+        scores = {kind: each._asdict() for kind, each in ours.span_scores(y, predicted).items()}
+        results |= scores.pop(None)
+        results["types"] = [{"type": kind, **each} for kind, each in scores.items()]
+    return results
 
 
 def _labels(model: Labelled, X: Any, y: Array) -> Metrics:

@@ -28,6 +28,7 @@ _ESTIMATORS = {
     for kind in (
         *(thalweg.LinearClassifier, thalweg.LinearRegressor, thalweg.OrdinalClassifier),
         *(thalweg.LinearRanker, thalweg.TaxonomyClassifier, thalweg.LinearOneClassSVM),
+        thalweg.SequenceTagger,
     )
 }
 _CODE = ("callback", "scoring")

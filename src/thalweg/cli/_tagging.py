@@ -1,0 +1,60 @@
+"""Files of sequences as a tagger needs them, and its results."""
+
+import re
+from typing import Any
+
+from thalweg._tables import printable
+from thalweg.cli._data import Data, Reading
+from thalweg.formats._corpus import Corpus, format_of, read_sequences
+
+
+def for_training(
+    model: Any, source: str, held_out: str | None, reading: Reading
+) -> tuple[Data, Data | None]:
+    corpus = _read(source, reading, {}, None, tagged=True)
+    if model.template is not None and corpus.format == "crfsuite":
+        raise ValueError(f"--template needs columns, but {source} has CRFsuite's attributes.")
+    roles = {"format": corpus.format, **reading.roles}
+    other = held_out and _read(held_out, reading, roles, None, tagged=True)
+    return _data(corpus, roles), _data(other, roles) if other else None
+
+
+def read(source: str, reading: Reading, model: Any, tagged: bool = True) -> Corpus:
+    """A file like the one that the model was trained on."""
+    n_columns = model.n_columns_ if model.template_ else None
+    roles = getattr(model, "roles_", {} if model.template_ else {"format": "crfsuite"})
+    return _read(source, reading, roles, n_columns, tagged)
+
+
+def predictions(
+    model: Any, corpus: Corpus, scheme: str | None, proba: bool, on_screen: bool
+) -> str:
+    tags = model.predict(corpus.X, scheme=scheme)
+    if proba:
+        if corpus.format != "conll":
+            raise ValueError("--proba adds a column, which only a file of columns has room for.")
+        places = {tag: k for k, tag in enumerate(model.classes_.tolist())}
+        tags = [
+            [(tag, row[places[tag]]) for tag, row in zip(path, table.tolist(), strict=True)]
+            for path, table in zip(tags, model.predict_marginals(corpus.X), strict=True)
+        ]
+    text = corpus.retagged(tags)
+    return re.sub(r"[^ \t\n]+", lambda cell: printable(cell[0]), text) if on_screen else text
+
+
+def _read(
+    source: str, reading: Reading, roles: dict[str, str], n_columns: int | None, tagged: bool
+) -> Corpus:
+    """As the flags say, or the file's name, or else the `roles` of the training file."""
+    reading.check_sequences()
+    format = reading.format or format_of(source) or roles.get("format")
+    target = ((roles if format == roles.get("format") else {}) | reading.roles).get("target")
+    settings: dict[str, Any] = {"n_columns": n_columns, "encoding": reading.encoding or "utf-8"}
+    corpus = read_sequences(source, format=format, target=target, **settings)
+    if tagged and corpus.y is None:
+        raise ValueError(f"{source} has no tags.")
+    return corpus
+
+
+def _data(corpus: Corpus, roles: dict[str, str]) -> Data:
+    return Data(corpus.X, corpus.y, weight=corpus.weights, roles=roles)

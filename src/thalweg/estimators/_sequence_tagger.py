@@ -1,0 +1,199 @@
+"""A tag for each token of a sequence, by a linear chain."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from thalweg import metrics
+from thalweg._checks import as_seed, check_choice, check_positive, check_share
+from thalweg._types import Array
+from thalweg.estimators import _settings as settings
+from thalweg.estimators import _tagged as tagged
+from thalweg.estimators._chain_model import ChainModel
+from thalweg.estimators._decoding import Decoder
+from thalweg.estimators._monitor import Monitor
+from thalweg.estimators._rollback import all_or_nothing
+from thalweg.estimators._rows import Rows, choose_rows
+from thalweg.formats._lexicon import Lexicon
+from thalweg.formats._template import Template
+from thalweg.formats._tokens import Attributes, edges_of, in_sequences
+from thalweg.losses._chain import ChainHinge, ChainLikelihood
+from thalweg.matrix._pairs import Pairs
+from thalweg.objectives._chain import ChainObjective
+from thalweg.objectives._sequences import Chains, Sequences
+from thalweg.penalties import Penalty
+from thalweg.solvers._catalogue import as_solver, check_applies
+from thalweg.solvers._driver import Control, Validation, solve
+from thalweg.solvers._solver import Iterate
+
+_LOSSES = settings.by_name(ChainLikelihood, ChainHinge)
+_DEFAULTS = {"crf": {"C": 1.0, "tol": 1e-4}, "hinge": {"C": 0.1, "tol": 2e-2}}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SequenceTagger(ChainModel):
+    """Score a path of tags by its tokens' attributes, its transitions and its first tag.
+
+    X is a list of sequences. A sequence is a list of tokens, each a dict of features or a list of
+    their names; a dense or sparse array with a row for each token; or a pair of such a list and
+    such an array. It may also be a list of words, or come from `read_sequences`, and then a
+    template makes the attributes. The arguments not listed are those of `LinearClassifier`.
+
+    Args:
+        loss: "crf" is minus the logarithm of the true path's probability. "hinge" is the
+            structured SVM, with a margin of 1 for each wrong tag.
+        C: The weight of the loss, which is summed over sequences. None is 1, or 0.1 for "hinge".
+        tol: The relative gap to reach. None is 1e-4, or 0.02 for "hinge", which converges slowly.
+        pairs: "seen" weights only the pairs of an attribute and a tag that training has, and
+            "all" weights every pair.
+        min_count: An attribute is left out unless so many tokens have it.
+        template: The text of a CRF++ template. With one, tokens are words or tuples of columns.
+        scoring: For early stopping: "accuracy" (the default), "span_f1", or a function of the
+            true and the predicted lists of tags.
+
+    Attributes:
+        classes_: The tags.
+        attributes_: The names of the attributes that have any weight.
+        coef_: Their weights, as a sparse array with a row for each tag.
+        transitions_: The weight of each tag, in a column, after each tag, in a row.
+        start_: Each tag's weight at the start of a sequence.
+        template_: The template in use, or None.
+    """
+
+    loss: str = field(default="crf", kw_only=False)
+    penalty: str | Penalty | None = "l2"
+    C: float | None = None
+    l1_ratio: float = 0.5
+    tol: float | None = None  # type: ignore[assignment]
+    pairs: str = "seen"
+    min_count: int = 1
+    template: str | None = None
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int | None = 10
+    scoring: str | Callable[..., float] | None = None
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit to a list of tags and a weight for each sequence. Empty ones are skipped.
+
+        A validation set turns early stopping on.
+        """
+        control, old_classes = self._control(), getattr(self, "classes_", [])
+        attributes, self.template_, self.n_columns_ = tagged.learned_attributes(X, self.template)
+        edges, tags = attributes.edges, tagged.flat_tags("y", y, attributes.edges)
+        weights = tagged.sequence_weights(sample_weight, edges)
+        held_out = self._validation(Rows(X_val, y_val, sample_weight_val), attributes.lexicon)
+        if self.early_stopping and held_out is None:
+            truth = in_sequences(tags, edges)
+            held = self._held_out(Rows(X, truth, weights), self.validation_fraction)
+            held_out = Rows(attributes.take(held), [truth[i] for i in held], weights[held])
+            weights[held] = 0
+        by_token = np.repeat(weights, np.diff(edges))
+        self.classes_ = tagged.classes_of(tags, by_token > 0, edges)
+        codes = tagged.tag_numbers(tags, self.classes_).clip(0).astype(np.uint16)
+        pairs = self._choose_pairs(attributes, codes, by_token)
+        if held_out is not None:
+            control = replace(control, validation=self._watch(pairs, held_out))
+        warm = self.warm_start and np.array_equal(old_classes, self.classes_)
+        w = self._weights_on(attributes.lexicon, pairs) if warm else None
+        w = self._solve(Chains(attributes.rows, edges, codes, pairs), weights, w, control)
+        self._set_weights(attributes.lexicon, pairs, w)
+        self._warn_if_short()
+        return self
+
+    def _setting(self, name: str) -> Any:
+        return _DEFAULTS[self.loss][name] if getattr(self, name) is None else getattr(self, name)
+
+    @property
+    def _tol(self) -> Any:
+        return self._setting("tol")
+
+    def _check_settings(self) -> None:
+        check_choice("loss", self.loss, _LOSSES)
+        super()._check_settings()
+        settings.as_penalty(self.penalty, self.l1_ratio)
+        check_positive("C", self.C, optional=True)
+        check_choice("pairs", self.pairs, ("seen", "all"))
+        check_positive("min_count", self.min_count, whole=True)
+        check_positive("n_iter_no_change", self.n_iter_no_change, whole=True, optional=True)
+        check_share("validation_fraction", self.validation_fraction)
+        if not callable(self.scoring):
+            check_choice("scoring", self.scoring, (None, "accuracy", "span_f1"))
+        if not isinstance(self.template, str | None):
+            raise ValueError(f"template must be a template's text or None, not {self.template!r}.")
+
+    def _choose_pairs(self, attributes: Attributes, codes: Array, weights: Array) -> Pairs:
+        """`weights` has an entry for each token."""
+        n_tags = len(self.classes_)
+        counts = tagged.totals(attributes, np.float32(1), codes, weights > 0, n_tags)
+        frequent = counts.sum(axis=1)[:, None] >= self.min_count
+        if self.min_count > 1 and not frequent.any():
+            raise ValueError(f"No attribute occurs min_count={self.min_count} times.")
+        chosen = frequent.repeat(n_tags, axis=1) if self.pairs == "all" else counts * frequent
+        (chosen := sparse.csr_array(chosen)).eliminate_zeros()
+        linked = not self.template_ or Template.parse(self.template_, self.n_columns_).transitions
+        return tagged.laid_out(chosen, np.full((n_tags + 1, n_tags), linked))
+
+    def _solve(self, chains: Chains, weights: Array, w: Array | None, control: Control) -> Array:
+        solver, penalty = as_solver(self.solver), settings.as_penalty(self.penalty, self.l1_ratio)
+        whole = Sequences.of(
+            chains, _LOSSES[self.loss](), settings.row_costs(self._setting("C"), weights)
+        )
+        with self._threads() as threads, Monitor(self.callback, bool(self.verbose)) as monitor:
+            check_applies(solver, f := ChainObjective.in_memory(whole, penalty, threads))
+            monitor.expect([math.inf])
+            start = Iterate(f.null, guess=math.inf) if w is None else Iterate(f.at(w))
+            control = replace(control, observe=partial(monitor.observe, 0))
+            best, report = solve(solver, replace(start, seed=as_seed(self.random_state)), control)
+            self.report_, self.n_iter_ = monitor.report([report]), report.n_iter
+        return best.point.w
+
+    def _held_out(self, rows: Rows, fraction: float) -> Array:
+        weights = tagged.sequence_weights(rows.weights, edges_of(rows.y))
+        seed = as_seed(self.random_state)
+        return choose_rows(np.zeros(len(weights), np.intp), weights, fraction, seed, "sequence")
+
+    def _validation(self, given: Rows, lexicon: Lexicon) -> Rows | None:
+        if all(part is None for part in given):
+            return None
+        if given.X is None or given.y is None:
+            raise ValueError("A validation set needs both X_val and y_val.")
+        try:
+            known = tagged.known_attributes(given.X, self.template_, self.n_columns_, lexicon)
+            truth = in_sequences(tagged.flat_tags("y_val", given.y, known.edges), known.edges)
+            return Rows(known, truth, tagged.sequence_weights(given.weights, known.edges))
+        except ValueError as error:
+            raise ValueError(f"In the validation set: {error}") from None
+
+    def _watch(self, pairs: Pairs, rows: Rows) -> Validation:
+        def score(w: Array) -> float:
+            decoder = Decoder(rows.X, pairs, w, pairs.links(w), self.n_jobs)
+            return self._judge(rows, self._best_tags(decoder))
+
+        return Validation(score, self.n_iter_no_change)
+
+    def _score_on(self, rows: Rows) -> float:
+        """What early stopping would make of the fitted model on the user's sequences."""
+        return self._judge(rows, self.predict(rows.X))
+
+    def _judge(self, rows: Rows, predicted: Any) -> float:
+        if self.scoring in (None, "accuracy"):
+            return metrics.token_accuracy(rows.y, predicted, rows.weights)
+        return float(
+            (self.scoring if callable(self.scoring) else metrics.span_f1)(rows.y, predicted)
+        )

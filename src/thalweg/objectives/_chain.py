@@ -1,0 +1,224 @@
+"""R(w) + Σ cost·loss(a sequence's scores, its tags): the objective of a tagger."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from thalweg._lazy import lazy
+from thalweg._types import EPSILON, Array
+from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks
+from thalweg.matrix._threads import Threads
+from thalweg.objectives._box import Box, FacePoint
+from thalweg.objectives._certificate import best_multiple
+from thalweg.objectives._objective import (
+    MOST_FACTORED,
+    Bound,
+    Meter,
+    Objective,
+    Point,
+    Trait,
+)
+from thalweg.objectives._rounding import precision
+from thalweg.objectives._sequences import Sequences
+from thalweg.penalties._penalty import Penalty
+
+_LEAST_BLOCK_COST = 1e6  # Below this, a further thread's gradient costs more than it saves.
+_CURVATURE = 0.05  # Of a typical token's loss, once most are tagged with confidence.
+
+
+class Plane(NamedTuple):
+    """gain + slope·w, which lies nowhere above the loss. It is all of a dual point that matters."""
+
+    gain: float
+    slope: Array
+
+
+@dataclass(frozen=True, eq=False)
+class ChainObjective(Objective):
+    """The flat weights are laid out by the chains' `Pairs`, and all are penalised alike."""
+
+    whole: Sequences
+    penalty: Penalty
+    blocks: Blocks
+    meter: Meter = field(default_factory=Meter)
+
+    @classmethod
+    def in_memory(cls, whole: Sequences, penalty: Penalty, threads: Threads) -> Self:
+        """With a block of equal work for each thread that is worth it."""
+        work = np.append(0, whole.work.cumsum())
+        worthwhile = work[-1] // max(_LEAST_BLOCK_COST, 4 * whole.chains.pairs.size)
+        shares = np.linspace(0, work[-1], int(max(1, min(threads.count, worthwhile))) + 1)
+        edges = np.unique(np.searchsorted(work, shares)).tolist()
+        return cls(whole, penalty, LocalBlocks(edges, threads))
+
+    @lazy
+    def shards(self) -> Kept[Sequences]:
+        return self.blocks.scatter(self.whole)
+
+    @lazy
+    def traits(self) -> frozenset[Trait]:
+        smooth, penalty = self.whole.loss.smooth, self.penalty
+        holds = {
+            Trait.SMOOTH: smooth,
+            Trait.SMALL: self.whole.chains.pairs.size <= MOST_FACTORED,
+            Trait.PENALISED: penalty.lasso or penalty.ridge,
+            Trait.TERMS: True,
+            Trait.PROXIMAL: True,
+            Trait.FREE: not penalty.lasso,
+            Trait.PATHS: penalty.ridge and not smooth,
+        }
+        return frozenset(trait for trait in holds if holds[trait])
+
+    @property
+    def null(self) -> "ChainPoint":
+        return self.at(np.zeros(self.whole.chains.pairs.size), self._null_loss)
+
+    @lazy
+    def _null_loss(self) -> tuple[float, Array]:
+        return self.loss_at(np.zeros(self.whole.chains.pairs.size))
+
+    @property
+    def passes(self) -> float:
+        return self.meter.passes
+
+    @property
+    def escape_level(self) -> float:
+        least = self.whole.loss.separation_level * float(self.whole.costs.min())
+        return 0.0 if Trait.PENALISED in self.traits else least
+
+    def at(self, w: Array, loss: tuple[float, Array] | None = None) -> "ChainPoint":
+        return (ChainPoint if Trait.FREE in self.traits else _KinkedPoint)(self, w, loss)
+
+    def loss_at(self, w: Array) -> tuple[float, Array]:
+        """The value and the gradient, without the penalty."""
+        self.meter.count()
+        return self.blocks.sum(Sequences.differentiate, self.shards, w)
+
+    @lazy
+    def token_cost(self) -> float:
+        return float(self.whole.costs @ self.whole.lengths)
+
+    @lazy
+    def moments(self) -> tuple[Array, Array]:
+        """Σ cost·|x| and Σ cost·x² for each attribute."""
+        return self.blocks.sum(Sequences.moments, self.shards)
+
+    @lazy
+    def masses(self) -> Array:
+        """For each weight, the most that the loss's slope can be."""
+        return self.whole.chains.pairs.spread(np.append(self.moments[0], self.token_cost))
+
+    def column_scales(self, power: float) -> Array:
+        """An inverse curvature for each attribute, and then one for the links.
+
+        Dividing by the whole diagonal would flatten the many directions in which attributes stand
+        in for each other. So large values are undone in full, and frequency only to this power.
+        """
+        links = self.token_cost / self.whole.chains.pairs.n_tags
+        sizes, squares = (np.append(moment, links) for moment in self.moments)
+        diagonal = 1 + _CURVATURE * squares
+        magnitudes = np.clip((squares / np.where(sizes, sizes, 1)) ** 2, 1, diagonal)
+        return np.asarray((magnitudes / diagonal) ** power / magnitudes)
+
+    @lazy
+    def scales(self) -> Array:
+        """Small enough that a first step promises no more than there is to gain."""
+        scales = self.whole.chains.pairs.spread(self.column_scales(0.5))
+        value, gradient = self._null_loss
+        return scales * min(1.0, value / float(gradient @ (scales * gradient) or 1.0) or 1.0)
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.whole.chosen)
+
+    def sample(self, terms: Array) -> "ChainObjective":
+        part, share = self.whole[terms], len(terms) / self.n_terms
+        part = replace(part, costs=part.costs / share)
+        blocks = LocalBlocks([0, len(terms)], Threads(1))
+        return ChainObjective(part, self.penalty, blocks, Meter(self.meter, share))
+
+
+class ChainPoint(Point):
+    """See `Point`. The value and the gradient come from one pass."""
+
+    objective: ChainObjective
+
+    def __init__(
+        self, objective: ChainObjective, w: Array, loss: tuple[float, Array] | None = None
+    ) -> None:
+        self.objective, self.w, self._known = objective, w, loss
+
+    @lazy
+    def loss(self) -> tuple[float, Array]:
+        return self._known or self.objective.loss_at(self.w)
+
+    @lazy
+    def value(self) -> float:
+        return self.objective.penalty.value(self.w) + self.loss[0]
+
+    @lazy
+    def gradient(self) -> Array:
+        return np.asarray(self.loss[1] + self.objective.penalty.gradient(self.w))
+
+    @property
+    def tangent(self) -> Plane:
+        return Plane(self.loss[0] - float(self.loss[1] @ self.w), self.loss[1])
+
+    @property
+    def magnitude(self) -> float:
+        return self.value
+
+    def hvp(self, v: Array) -> Array:
+        f = self.objective
+        f.meter.count()
+        return np.asarray(
+            f.blocks.sum(Sequences.curve, f.shards, self.w, v) + f.penalty.gradient(v)
+        )
+
+    def descended(self, steps: Array) -> "ChainPoint":
+        return self.objective.at(self.objective.penalty.prox(self.w - steps * self.loss[1], steps))
+
+    def blended(self, dual: Plane | None, share: float) -> Plane | None:
+        if self.objective.whole.loss.smooth:
+            return None
+        if dual is None:
+            return self.tangent
+        gain, slope = self.tangent
+        return Plane(
+            dual.gain + share * (gain - dual.gain), dual.slope + share * (slope - dual.slope)
+        )
+
+    def bound(self, dual: Plane | None = None) -> Bound:
+        """The least of the penalty plus a plane. The loss is not negative, so any share will do."""
+        f, (gain, slope) = self.objective, dual or self.tangent
+        if not f.penalty.lasso:
+            lower = best_multiple(gain, float(slope @ slope) / (2 * f.penalty.ridge))
+        else:
+            resisted = f.penalty.lasso / max(float(np.abs(slope).max()), f.penalty.lasso)
+            lower = max(resisted * (1 - 4 * EPSILON) * gain, 0.0)
+            if f.penalty.ridge:
+                response = f.penalty.best_response(-slope)
+                lower = max(lower, gain + float(slope @ response) + f.penalty.value(response))
+        # Each score and each entry of the slope errs in proportion to the terms summed for it.
+        sizes = self.value + f.token_cost + float(f.masses @ np.abs(self.w))
+        rounding = 2 * precision(len(f.whole.chains.tags)) * sizes
+        return Bound(lower, rounding) if math.isfinite(lower + rounding) else Bound(0.0, 0.0)
+
+
+class _KinkedPoint(FacePoint, ChainPoint):
+    """A point under the l1 penalty."""
+
+    @lazy
+    def unbounded(self) -> ChainPoint:
+        return ChainPoint(self.objective, self.w, self._known)
+
+    @property
+    def loss(self) -> tuple[float, Array]:
+        return self.unbounded.loss
+
+    @lazy
+    def face(self) -> tuple[Box, Array]:
+        tilt, lower, upper = self.objective.penalty.sides(self.w, self.unbounded.gradient)
+        return Box(lower, upper), tilt

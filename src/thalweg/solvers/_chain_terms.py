@@ -1,0 +1,211 @@
+"""A tagger's sequences as terms, in a form where a step costs only the batch's attributes.
+
+As in `LinearTerms`, each weight's penalty is shared among the tokens that have its attribute, and a
+sequence that is far heavier than the rest is split into several equal terms. The links are one more
+column, which every term has.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.losses._chain import CompiledChainLoss
+from thalweg.matrix._compile import helper, kernel
+from thalweg.matrix._pairs import Pairs, collect_links, gather, place_links, scatter
+from thalweg.objectives._chain import ChainObjective, ChainPoint
+from thalweg.objectives._objective import Point
+from thalweg.objectives._sequences import Chains
+from thalweg.solvers._stochastic_kernels import ByWeight, Stepper, Uniform
+from thalweg.solvers._terms import HEAVY, MOST_SLICES, Position, Recall, Rule, Terms, default_batch
+
+_SCALING = 0.25  # Noise bears less scaling than a batch method does.
+_UNSURE = 0.5  # Not all of a sequence's tokens have the largest curvature at once.
+
+
+class Ledger(NamedTuple):
+    """The sequences as terms, and where a table keeps each one's slopes, its links' last."""
+
+    chains: Chains
+    sequences: Array
+    costs: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, chains: Chains, sequences: Array, costs: Array) -> "Ledger":
+        heights = np.diff(chains.edges)[sequences] + chains.pairs.n_tags + 1
+        return cls(chains, sequences, costs, np.append(0, heights.cumsum()))
+
+    def table(self) -> Array:
+        return self.chains.pairs.table(int(self.offsets[-1]))
+
+
+class Desk(NamedTuple):
+    """Room for a term's slopes, and for sums over a batch, which are 0 between batches."""
+
+    slopes: Array
+    news: Array
+    hits: Array
+    met: Array
+
+    @classmethod
+    def empty(cls, pairs: Pairs, length: int) -> "Desk":
+        hits, met = np.zeros(len(pairs.starts), np.int32), np.empty(len(pairs.starts), np.uint32)
+        return cls(pairs.table(length + pairs.n_tags + 1), np.zeros(pairs.size), hits, met)
+
+
+class ChainTerms(Terms):
+    def __init__(
+        self, f: ChainObjective, batch_size: int | None, recall: Recall, scaled: bool
+    ) -> None:
+        self.objective, self.recall, whole, pairs = f, recall, f.whole, f.whole.chains.pairs
+        scales = f.column_scales(_SCALING)
+        sizes, peaks = np.empty(f.n_terms), np.ones(len(scales))
+        _measure(whole.chains, whole.chosen, scales, np.zeros(len(scales)), sizes, peaks)
+        sizes *= whole.costs
+        copies = np.ceil(sizes / (HEAVY * sizes.mean())).clip(1).astype(np.intp)
+        terms = np.repeat(np.arange(f.n_terms), copies)
+        self.ledger = Ledger.of(whole.chains, whole.chosen[terms], (whole.costs / copies)[terms])
+        self.count, self.batch_size = len(terms), default_batch(batch_size, len(terms))
+        self.desk, size = Desk.empty(pairs, int(whole.lengths.max())), self.batch_size
+
+        counts = np.zeros(len(scales), np.int32)
+        _count(self.ledger, counts, self.desk.met)
+        counts[-1] = self.count
+        # In these units a term has a cost of 1 and a size of 1, on average.
+        mean_cost, mean_size = whole.costs.sum() / self.count, sizes.sum() / self.count
+        largest = float((sizes / copies).max())
+        bound = _UNSURE * whole.loss.sharpness * (largest + (size - 1) * mean_size)
+        self.gain, self.smoothness = 1 / (mean_cost * size), bound / (mean_size * size)
+        shares, density = 1 / np.maximum(counts, 1), np.clip(counts, 1, self.count) / self.count
+        stiffness = f.penalty.ridge * shares * np.maximum(size * counts / self.count, peaks)
+        units = np.sqrt(mean_cost / mean_size / (1 / scales + stiffness / bound))
+        units = units if scaled else np.ones(len(scales))
+        self.columns = np.column_stack([units, shares]).ravel()
+        chances = 1 - (1 - density) ** size
+        self.units, self.chances = pairs.spread(units), pairs.spread(chances)
+        self.slice_size = size * math.ceil(min(self.count / MOST_SLICES, whole.per_call) / size)
+
+    def position(self, point: Point, recall: Recall) -> Position:
+        assert isinstance(point, ChainPoint)
+        if recall == "nothing":
+            return Position(point.w.copy(), self.ledger.chains.pairs.table(0), None)
+        self.objective.meter.count()
+        _record(self.ledger, self._loss(point.w), point.w, table := self.ledger.table())
+        return Position(point.w.copy(), table, point.loss[1].copy())
+
+    def descend(self, position: Position, rule: Rule, order: Array, rate: float) -> None:
+        f, w = self.objective, position.w
+        f.meter.count(len(order) / f.n_terms)
+        penalty: Uniform | ByWeight = Uniform(float(f.penalty.ridge))
+        if f.penalty.lasso:
+            penalty = ByWeight(*(np.broadcast_to(float(part), len(w)) for part in f.penalty.parts))
+        stepper = Stepper(rule, self.columns, w, penalty, self.gain, rate, self.recall == "table")
+        memory = position.table, position.total
+        _steps(self.ledger, self._loss(w), stepper, *memory, order, self.batch_size, self.desk)
+
+    def _loss(self, w: Array) -> CompiledChainLoss:
+        links = self.ledger.chains.pairs.links(w)
+        return self.objective.whole.loss.compiled(links, len(self.desk.slopes))
+
+
+@helper
+def weigh(ledger: Ledger, term: int, loss: CompiledChainLoss, w: Array, slopes: Array) -> float:
+    """Set a term's slopes, and return its value."""
+    (rows, edges, tags, pairs), i = ledger.chains, ledger.sequences[term]
+    length = edges[i + 1] - edges[i]
+    slopes[:] = 0
+    gather(pairs, rows, edges[i], w, slopes[:length])
+    own = tags[edges[i] : edges[i + 1]]
+    return loss.weigh(slopes[:length], own, ledger.costs[term], slopes[length:])
+
+
+@helper
+def post(ledger: Ledger, term: int, slopes: Array, desk: Desk, n_met: int) -> int:
+    """Add the gradient with these slopes to the news. Return how many attributes have any."""
+    (rows, edges, _, pairs), i = ledger.chains, ledger.sequences[term]
+    length = edges[i + 1] - edges[i]
+    scatter(pairs, rows, edges[i], slopes[:length], desk.news)
+    collect_links(pairs, slopes[length:], desk.news)
+    for t in range(edges[i], edges[i + 1]):
+        n_met = rows.tally(t, desk.hits, desk.met, n_met)
+    return n_met
+
+
+@kernel
+def _steps(
+    ledger: Ledger,
+    loss: CompiledChainLoss,
+    stepper: Stepper,
+    table: Array,
+    total: Array | None,
+    order: Array,
+    batch_size: int,
+    desk: Desk,
+) -> None:
+    pairs, (_, news, hits, met) = ledger.chains.pairs, desk
+    for start in range(0, len(order), batch_size):
+        place_links(pairs, stepper.flat, loss.links)
+        loss.relink()
+        batch, n_met = order[start : start + batch_size], 0
+        for term in batch:
+            slopes = desk.slopes[: ledger.offsets[term + 1] - ledger.offsets[term]]
+            weigh(ledger, term, loss, stepper.flat, slopes)
+            if total is not None:
+                known = table[ledger.offsets[term] : ledger.offsets[term + 1]]
+                for place in range(np.uint64(slopes.size)):
+                    slopes.flat[place] -= known.flat[place]
+                    known.flat[place] += stepper.learning * slopes.flat[place]
+            n_met = post(ledger, term, slopes, desk, n_met)
+        for j in met[:n_met]:
+            for at in range(np.uint64(pairs.starts[j]), np.uint64(pairs.starts[j + 1])):
+                stepper.step(total, at, j, news[at], hits[j], True)
+                news[at] = 0
+            hits[j] = 0
+        for at in range(np.uint64(len(pairs.tags)), np.uint64(len(news))):
+            stepper.step(total, at, len(hits) - 1, news[at], len(batch), True)
+            news[at] = 0
+
+
+@kernel
+def _record(ledger: Ledger, loss: CompiledChainLoss, w: Array, table: Array) -> None:
+    loss.relink()
+    for term in range(len(ledger.costs)):
+        weigh(ledger, term, loss, w, table[ledger.offsets[term] : ledger.offsets[term + 1]])
+
+
+@kernel
+def _count(ledger: Ledger, counts: Array, met: Array) -> None:
+    rows, edges = ledger.chains.rows, ledger.chains.edges
+    for i in ledger.sequences:
+        for t in range(edges[i], edges[i + 1]):
+            rows.tally(t, counts, met, 0)
+
+
+@kernel
+def _measure(
+    chains: Chains, chosen: Array, scales: Array, sums: Array, sizes: Array, peaks: Array
+) -> None:
+    """Estimate the largest eigenvalue of each sequence's Gram matrix under the scales.
+
+    That is at least its mean diagonal, and at least its quotient on a vector of ones. `peaks` gets
+    the most times that a sequence has each attribute. `sums` is room, and all 0.
+    """
+    rows, edges = chains.rows, chains.edges
+    for number, i in enumerate(chosen):
+        length, apart, together = edges[i + 1] - edges[i], 0.0, 0.0
+        entries = range(rows.indptr[edges[i]], rows.indptr[edges[i + 1]])
+        for entry in entries:
+            sums[rows.indices[entry]] += rows.data[entry]
+            apart += scales[rows.indices[entry]] * rows.data[entry] ** 2
+        for entry in entries:
+            together += scales[rows.indices[entry]] * sums[rows.indices[entry]] ** 2
+            sums[rows.indices[entry]] = 0
+        for entry in entries:
+            j = rows.indices[entry]
+            sums[j] += 1
+            peaks[j] = max(peaks[j], sums[j])
+        for entry in entries:
+            sums[rows.indices[entry]] = 0
+        sizes[number] = max(apart, together) / length + scales[-1] * length
