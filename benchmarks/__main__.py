@@ -17,6 +17,7 @@ from benchmarks import (
     report,
     rows,
     solvers,
+    tagging,
 )
 from benchmarks.race import race
 
@@ -85,6 +86,18 @@ def _ordered(folder):
     return "performance.md", {"ordered": report.ordered_table(ordered.contests(folder))}
 
 
+def _tagging(folder):
+    return "performance.md", {"tagging": report.tagging_table(*tagging.race(folder))}
+
+
+def _taggers(folder):
+    taggers = report.taggers_table(tagging.accuracies(folder))
+    return "performance.md", {
+        "taggers": taggers,
+        "lengths": report.lengths_table(tagging.growth(folder)),
+    }
+
+
 def _evaluations(_):
     counts = {contest: evaluations.contest(*contest) for contest in evaluations.PEERS}
     return "performance.md", {"evaluations": report.evaluations_table(counts)}
@@ -101,7 +114,7 @@ PARTS = {
     part.__name__.lstrip("_"): part
     for part in (
         *(_speed, _further, _held_out, _choices, _limits, _memory),
-        *(_overheads, _migrating, _epochs, _ordered, _evaluations, _solvers),
+        *(_overheads, _migrating, _epochs, _ordered, _tagging, _taggers, _evaluations, _solvers),
     )
 }
 

@@ -166,6 +166,46 @@ def ordered_table(contests):
     return _table(["Fit", "Ours (s)", "Against", "Its time (s)", "Ratio", "Peak extra (MB)"], lines)
 
 
+def tagging_table(costs, speeds):
+    (ours, theirs), peer = (
+        speeds,
+        min(seconds for name, (seconds, _) in costs.items() if "crfsuite" in name),
+    )
+    lines = [
+        [
+            name,
+            f"{seconds:.1f}",
+            "" if "crfsuite" in name else f"**{peer / seconds:.1f}×**",
+            f"{peak:.0f}",
+        ]
+        for name, (seconds, peak) in costs.items()
+    ]
+    tokens = (
+        f"We tag {ours:,.0f} tokens a second, and it tags {theirs:,.0f}: **{ours / theirs:.1f}×**."
+    )
+    return f"{_table(['Training', 'Seconds', 'Ratio', 'Peak (MB)'], lines)}\n\n{tokens}"
+
+
+def taggers_table(results):
+    lines = [
+        [
+            *key,
+            f"{fit.seconds:.1f}",
+            f"{fit.gap:.1e}",
+            f"{size:,}",
+            f"{accuracy:.2%}",
+            f"{f1:.2%}" if f1 else "",
+        ]
+        for key, (fit, size, accuracy, f1) in results.items()
+    ]
+    return _table(["Set", "Model", "Seconds", "Gap", "Weights", "Accuracy", "Span F1"], lines)
+
+
+def lengths_table(results):
+    lines = [[f"{length:,}", *(f"{t:.2f}" for t in times)] for length, times in results.items()]
+    return _table(["Length", "A pass of a fit (µs a token)", "Tagging lists (µs a token)"], lines)
+
+
 def evaluations_table(contests):
     lines = []
     for (solver, bounded), counts in contests.items():

@@ -127,7 +127,8 @@ def test_templates_expand_as_in_crf_plus_plus():
 
 
 def test_the_further_macros():
-    template = "U%lower[0,0]\nUs%shape[0,0]\nUp%prefix2[0,0]\nUx%suffix9[0,0]\nUi%inside[1,0]\nU%outside[1,0]"
+    template = "U%lower[0,0]\nUs%shape[0,0]\nUp%prefix2[0,0]\nUx%suffix9[0,0]\n"
+    template += "Ui%inside[1,0]\nU%outside[1,0]"
     assert expand(template, [["ÉMile-20", "b"], []]) == [
         [
             ["Uémile-20", "UsAa-0", "Upém", "Uxémile-20", "Uib"],

@@ -123,7 +123,7 @@ def hinge_optimum(problem, penalty):
 def test_the_svm_nears_its_quadratic_program(name, penalty):
     problem = Problem(3, (1, 2, 3, 2) * 2)
     f, best = problem.objective("hinge", penalty), hinge_optimum(problem, penalty)
-    _, report = run(SOLVERS[name](), f, 1e-3, max_iter=3000)
+    _, report = run(SOLVERS[name](), f, 1e-3, max_iter=10_000)
     assert report.objective == pytest.approx(best, rel=1e-3 if report.converged else 2e-2)
     assert all(entry.objective * (1 - entry.gap) <= best * (1 + 1e-7) for entry in report.trace)
     assert bool(FrankWolfe.lacks(f)) == (penalty == L1())

@@ -24,6 +24,7 @@ _NAMED = re.compile(r"\.(conllu|crfsuite)(\.txt)?(\.(gz|bz2|xz|zst))?$", re.IGNO
 _TAB, _LF, _SPACE = b"\t\n "
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _WORD_ID, _OTHER_ID = re.compile(r"\d+"), re.compile(r"#.*|\d+[-.]\d+")
+_FIRST_WORD, _HEAD = re.compile(r"^1(\t[^\t\n]+){9}$", re.MULTILINE), 10_000
 _FIELD = re.compile(r"((?:\\[:\\]|[^:])*)(?::(.*))?", re.DOTALL)
 _ESCAPE = re.compile(r"\\([:\\])")
 
@@ -84,11 +85,14 @@ def read_sequences(
     Raises:
         ValueError: For malformed text, naming the file and the line.
     """
-    check_choice("format", format := format or format_of(source) or "conll", FORMATS)
+    check_choice("format", stated := format or format_of(source), (None, *FORMATS))
     name, content = read_bytes(source)
     text = decoded(name, content, encoding)
     if "\0" in text:
         raise ValueError(f"{name} is not {encoding} text: save it as that, or give --encoding.")
+    if stated is None and _FIRST_WORD.search(text, endpos=_HEAD):
+        raise ValueError(f"{name} looks like CoNLL-U: give --format conllu, or else conll.")
+    format = stated or "conll"
     lines = _Lines.of(name, text.encode() + b"\n" * (not text.endswith("\n")), format == "conll")
     if format == "crfsuite" and target is not None:
         raise ValueError("CRFsuite's format has its tags first, so there is no target to choose.")
@@ -163,12 +167,6 @@ class _Lines(NamedTuple):
 def _conll(lines: _Lines, target: str | int | None, n_columns: int | None) -> Corpus:
     lines = lines.only(~lines.matching(re.compile("-DOCSTART-")))
     width = int(np.bincount(lines.counts).argmax())
-    if (
-        width == len(_CONLLU)
-        and target is None
-        and lines.matching(_WORD_ID)[lines.counts == width].mean() > 0.5
-    ):
-        raise ValueError(f"{lines.source} looks like CoNLL-U: give --format conllu.")
     lines.refuse(
         lines.counts != width,
         f"does not have {width} columns, as most lines do. Blanks part the columns; "

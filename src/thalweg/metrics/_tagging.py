@@ -26,7 +26,7 @@ def token_accuracy(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float
     counts = [(sum(a == b for a, b in zip(*pair, strict=True)), len(pair[0])) for pair in pairs]
     if not any(length for _, length in counts):
         raise ValueError("There are no tokens to score.")
-    right, length = np.average(counts, axis=0, weights=sample_weight)
+    right, length = np.dot(np.ones(len(counts)) if sample_weight is None else sample_weight, counts)
     return float(right / length)
 
 
