@@ -35,7 +35,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def race(folder):
-    """By contestant, seconds and peak megabytes to the accuracy; and both sides' tokens a second."""
+    """Each one's seconds and peak megabytes to the accuracy; and both sides' tokens a second."""
     compileall.compile_dir(tw.__path__[0], quiet=1)  # As pip does, unless it is editable.
     with tempfile.TemporaryDirectory() as scratch:
         train, test, template, model = (Path(scratch, n) for n in ("train", "test", "t", "m"))
