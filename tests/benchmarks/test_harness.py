@@ -5,7 +5,7 @@ import math
 import pytest
 
 import thalweg as tw
-from benchmarks import choices, race, report
+from benchmarks import choices, chunking, race, report
 from benchmarks.rows import Row
 from tests.support import make, oracle
 
@@ -57,3 +57,12 @@ def test_a_peer_that_never_arrives_counts_at_the_cap():
     table = report.speed_table({Row("hinge", "made", 1, 1.0, cap=8): runners})
     assert "| peer | 2 | 1 | **2.0×** | 1.50× |" in table
     assert "Geometric mean: **4.0×**" in table
+
+
+def test_the_tagger_and_its_peer_get_the_same_attributes(tmp_path):
+    (path := tmp_path / "text").write_text("a A X\n\nb B X\nc C Y\nd D X\ne E Y\nf F X\n")
+    corpus, theirs = tw.read_sequences(path), zip(*chunking.sentences(path), strict=True)
+    ours = tw.SequenceTagger(template=chunking.TEMPLATE).fit(corpus.X, corpus.y)
+    assert ours.report_.objective == pytest.approx(
+        tw.SequenceTagger().fit(*theirs).report_.objective
+    )

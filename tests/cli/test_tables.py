@@ -30,6 +30,7 @@ SAVED = {
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
     "tabs": CLEAN.replace(",", "\t"),
     "all quoted": FRAME.to_csv(index=False, quoting=1),
+    "blanks before quotes": FRAME.to_csv(index=False, quoting=1).replace(",", ", "),
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -264,6 +265,11 @@ def test_what_parquet_cannot_give_as_text_is_named(thalweg, columns, message):
     table = pa.table({"size": [1, 2, 3], "sold": ["yes", "no", "no"]} | columns)
     pyarrow.parquet.write_table(table, "t.parquet")
     assert message in thalweg("train t.parquet --target sold --categorical sold -o m")[2]
+
+
+def test_numbers_that_pandas_saved_as_categories_stay_so(thalweg):
+    FRAME.astype({"count": "category"}).to_parquet("t.parquet")
+    assert "1 numeric and 2 categorical" in thalweg("train t.parquet --target sold -o m")[1]
 
 
 def test_adult_converges_on_its_raw_columns(thalweg, data):

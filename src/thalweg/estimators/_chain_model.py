@@ -16,7 +16,7 @@ from thalweg.estimators._decoding import Decoder
 from thalweg.estimators._solving import Solving
 from thalweg.formats._lexicon import Lexicon, Texts
 from thalweg.formats._template import Template
-from thalweg.formats._tokens import in_sequences
+from thalweg.formats._tokens import Attributes, in_sequences
 from thalweg.matrix._pairs import Pairs
 
 
@@ -141,10 +141,13 @@ class ChainModel(Solving):
         links[:, : pairs.n_tags] = np.vstack([self.transitions_, self.start_])
         return links
 
+    def _attributes(self, X: Any, lexicon: Lexicon) -> Attributes:
+        return tagged.known_attributes(X, self.template_, self.n_columns_, lexicon, self.n_jobs)
+
     def _decoder(self, X: Any) -> Decoder:
         check_is_fitted(self)
         pairs = Pairs(self.pair_starts_, self.pair_tags_, np.arange(0), len(self.classes_))
-        attributes = tagged.known_attributes(X, self.template_, self.n_columns_, self._lexicon)
+        attributes = self._attributes(X, self._lexicon)
         return Decoder(attributes, pairs, self.pair_weights_, self._links(pairs), self.n_jobs)
 
     def _constrained(self, X: Any, scheme: str | None, fixed: Any) -> Decoder:

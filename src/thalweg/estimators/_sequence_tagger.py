@@ -174,7 +174,7 @@ class SequenceTagger(ChainModel):
         if given.X is None or given.y is None:
             raise ValueError("A validation set needs both X_val and y_val.")
         try:
-            known = tagged.known_attributes(given.X, self.template_, self.n_columns_, lexicon)
+            known = self._attributes(given.X, lexicon)
             truth = in_sequences(tagged.flat_tags("y_val", given.y, known.edges), known.edges)
             return Rows(known, truth, tagged.sequence_weights(given.weights, known.edges))
         except ValueError as error:

@@ -32,12 +32,14 @@ def learned_attributes(X: Any, template: str | None) -> tuple[Attributes, str | 
     return Template.parse(template, width).expand(columns), template, width
 
 
-def known_attributes(X: Any, template: str | None, width: int, lexicon: Lexicon) -> Attributes:
+def known_attributes(
+    X: Any, template: str | None, width: int, lexicon: Lexicon, n_jobs: int | None
+) -> Attributes:
     """Those of X's attributes that are in the lexicon, by its numbers."""
     if template is not None:
         columns = Columns.of(_as_sequences(X))
         _check_width(columns, len(columns.words), width)
-        return Template.parse(template, width).expand(columns, lexicon)
+        return Template.parse(template, width).expand(columns, lexicon, n_jobs)
     if _needs_template(X := _as_sequences(X)):
         raise ValueError("X holds words or columns, but the model was trained on features.")
     attributes, own_width = attributes_of(X)

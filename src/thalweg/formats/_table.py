@@ -69,10 +69,15 @@ def _parquet(source: str, content: bytes) -> Table:
         cells = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{source} is damaged or cut short: {error}") from error
-    index = (cells.schema.pandas_metadata or {}).get("index_columns", [])
+    of_pandas = cells.schema.pandas_metadata or {}
+    index, kinds = of_pandas.get("index_columns", []), of_pandas.get("columns", [])
     unnamed = [name for name in index if str(name).startswith("__index_level_")]
     names = ["" if name in unnamed else name for name in cells.column_names]
     columns = _named(source, names, cells.columns)
+    for name in {kind["field_name"] for kind in kinds if kind["pandas_type"] == "categorical"} & {
+        *columns
+    }:
+        columns[name] = columns[name].cast(pa.string())  # Parquet itself keeps that only of text.
     return Table(source, columns, np.arange(len(cells)) + 1, typed=True)
 
 
@@ -130,10 +135,16 @@ def _cells(
         )
     rows = np.delete(np.arange(len(table) + len(ragged)), [row.number - 1 for row in ragged])
     columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    if f'{separator} "' in body:  # Arrow takes a quotation mark after a blank for text.
+        columns = [pc.utf8_trim_whitespace(_unquoted(column)) for column in table.columns]
     filled = np.any([pc.not_equal(column, "") for column in columns], axis=0)
     if filled[-1]:  # The blank line that was added has become part of a cell.
         raise ValueError(f"{source}, row {rows[-1] + first_row}: a quotation mark is not closed.")
     return [column.filter(filled) for column in columns], rows[filled] + first_row
+
+
+def _unquoted(column: Any) -> Any:
+    return pc.replace_substring_regex(column, r'^ +"([^"]*)" *$', r"\1")
 
 
 def _named(source: str, names: list[str], columns: list[Any]) -> dict[str, Any]:

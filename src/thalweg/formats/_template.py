@@ -14,8 +14,10 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.formats._lexicon import Lexicon, Texts
 from thalweg.formats._tokens import Attributes, Columns
+from thalweg.matrix._threads import Threads
 
 _REACH = 8  # As in CRF++.
+_LEAST_THREADED = 2000  # Tokens.
 _BEYOND = [f"_B{distance:+d}" for distance in range(-_REACH, _REACH + 1)]
 _MACRO = re.compile(r"%([a-z]+)(\d?)\[ *([-+]?\d{1,9}) *, *(\d{1,9}) *\]")
 _RUN = re.compile(r"(.)\1+")
@@ -76,8 +78,10 @@ class Template:
             raise ValueError("The template has no line that starts with U.")
         return cls(lines, transitions)
 
-    def expand(self, columns: Columns, known: Lexicon | None = None) -> Attributes:
-        """The attributes that are `known`, or else all of them in a new lexicon."""
+    def expand(
+        self, columns: Columns, known: Lexicon | None = None, n_jobs: int | None = 1
+    ) -> Attributes:
+        """The attributes that are `known`, or else all of them in a new lexicon, on one thread."""
         lexicon, edges = Lexicon() if known is None else known, columns.edges
         if edges[-1] == 0:
             return Attributes.of(edges, lexicon, np.empty(0, np.int32), np.zeros(1), 1.0)
@@ -90,18 +94,25 @@ class Template:
             if isinstance(part, str):
                 return np.full(len(tokens), first[part])
             (view, row), nearest = part, np.clip(tokens + part.row, starts, lasts)
-            word = (
-                -1
-                if view.function == "outside"
-                else first[view] + columns.codes[view.column][nearest]
+            excess, cells = (
+                tokens + row - nearest,
+                first[view] + columns.codes[view.column][nearest],
             )
-            excess = tokens + row - nearest
-            return np.where(excess == 0, word, -1 if view.function == "inside" else _REACH + excess)
+            within = -1 if view.function == "outside" else cells
+            beyond = -1 if view.function == "inside" else _REACH + excess
+            return np.where(excess == 0, within, beyond)
 
-        numbers = np.empty((len(tokens), len(self.lines)), np.int32)
-        for k, line in enumerate(self.lines):
-            parts = np.column_stack([chosen(part) for part in line])
-            numbers[:, k] = lexicon.numbers(pieces, parts, learn=known is None)
+        def fill(lines: Array) -> None:
+            for k in lines:
+                parts = np.column_stack([chosen(part) for part in self.lines[k]])
+                numbers[:, k] = lexicon.numbers(pieces, parts, learn=known is None)
+
+        numbers, lines = (
+            np.empty((len(tokens), len(self.lines)), np.int32),
+            np.arange(len(self.lines)),
+        )
+        with Threads(1 if known is None or len(tokens) < _LEAST_THREADED else n_jobs) as threads:
+            threads.map(fill, (lines[k :: threads.count] for k in range(threads.count)))
         ends = np.arange(len(tokens) + 1) * len(self.lines)
         return Attributes.of(edges, lexicon, numbers.ravel(), ends, 1.0)
 

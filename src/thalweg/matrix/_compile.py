@@ -25,7 +25,7 @@ Class = TypeVar("Class", bound=type)
 _REASSOCIATE = {"reassoc", "contract", "nsz", "arcp"}
 # Without Numba's runtime there is no allocation, and so no reference counting in the loops.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-_METHODS: set[str] = set()
+_METHODS: dict[str, int] = {}  # Each name's number of arguments.
 
 
 def kernel(function: Function) -> Function:
@@ -56,11 +56,13 @@ def summing(function: Function) -> Function:
 
 
 def compiled_methods(cls: Class) -> Class:
-    """Let kernels call the methods that a named tuple defines."""
+    """Let kernels call the methods that a named tuple defines. One name has one signature."""
     for name, method in vars(cls).items():
-        if inspect.isfunction(method) and not name.startswith("_") and name not in _METHODS:
-            _METHODS.add(name)
-            _dispatch_by_class(name, method)
+        if inspect.isfunction(method) and not name.startswith("_"):
+            if name not in _METHODS:
+                _dispatch_by_class(name, method)
+            count = method.__code__.co_argcount
+            assert _METHODS.setdefault(name, count) == count, f"{name} is taken."
     return cls
 
 

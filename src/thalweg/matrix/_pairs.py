@@ -47,6 +47,14 @@ class Pairs(NamedTuple):
         return scores
 
 
+@formula
+def places_of(pairs: Pairs, j: int) -> range:
+    """An attribute's weights. The links count as one more attribute."""
+    last = j + 1 == len(pairs.starts)
+    stop = len(pairs.tags) + len(pairs.slots) if last else np.int64(pairs.starts[j + 1])
+    return range(np.uint64(pairs.starts[j]), np.uint64(stop))
+
+
 @helper
 def place_links(pairs: Pairs, w: Array, links: Array) -> None:
     """Set the links to their weights, or to 0 where they have none."""
@@ -57,10 +65,9 @@ def place_links(pairs: Pairs, w: Array, links: Array) -> None:
 
 @helper
 def collect_links(pairs: Pairs, slopes: Array, total: Array) -> None:
-    """The transpose of `place_links`. It adds to `total`, and leaves the slopes at 0."""
+    """The transpose of `place_links`. It adds to `total`."""
     for number, slot in enumerate(pairs.slots):
         total[len(pairs.tags) + number] += slopes.flat[slot]
-    slopes[:] = 0
 
 
 @summing

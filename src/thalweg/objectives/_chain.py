@@ -173,9 +173,8 @@ class ChainPoint(Point):
     def hvp(self, v: Array) -> Array:
         f = self.objective
         f.meter.count()
-        return np.asarray(
-            f.blocks.sum(Sequences.curve, f.shards, self.w, v) + f.penalty.gradient(v)
-        )
+        product = f.blocks.sum(Sequences.curve, f.shards, self.w, v)
+        return np.asarray(product + f.penalty.gradient(v))
 
     def descended(self, steps: Array) -> "ChainPoint":
         return self.objective.at(self.objective.penalty.prox(self.w - steps * self.loss[1], steps))
@@ -185,9 +184,8 @@ class ChainPoint(Point):
             return None
         if dual is None:
             return self.tangent
-        gain, slope = self.tangent
-        return Plane(
-            dual.gain + share * (gain - dual.gain), dual.slope + share * (slope - dual.slope)
+        return Plane._make(
+            old + share * (new - old) for old, new in zip(dual, self.tangent, strict=True)
         )
 
     def bound(self, dual: Plane | None = None) -> Bound:

@@ -118,6 +118,7 @@ def _differentiate(
     part: _Part, loss: CompiledChainLoss, w: Spread, rooms: tuple[Array, Array], total: Spread
 ) -> float:
     (split, edges, tags, chosen, costs), (room, link_slopes), value = part, rooms, 0.0
+    link_slopes[:] = 0
     loss.relink()
     for number, i in enumerate(chosen):
         scores = room[: edges[i + 1] - edges[i]]
@@ -139,6 +140,7 @@ def _curve(
     total: Spread,
 ) -> None:
     (split, edges, tags, chosen, costs), (scores, velocity, link_rates, spare) = part, rooms
+    link_rates[:] = 0
     paths.relink()
     for number, i in enumerate(chosen):
         length = edges[i + 1] - edges[i]

@@ -30,6 +30,7 @@ _HOPELESS_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not 
 _HOPELESS_UNDER_L1 = 30.0  # The same, for the stiffness that is left beside the centre.
 _SMALL_QR, _LARGE_QR, _QR_PASSES = 2e6, 1e9, 300  # The first two in the units of `Matrix`.
 _ALL_BUT_KINKED = 20  # Huber's loss, once a typical residual is some 40 times its delta.
+_CHAIN_MEMORY = 6  # More steps save a twentieth of the passes, and cost more than that.
 _FAINT = 1e-12  # Below this share of f_null, the slopes are too near rounding to certify a fit.
 
 
@@ -80,7 +81,7 @@ def _for_chains(start: Iterate) -> Iterator[Iterate]:
     f = start.point.objective
     if Trait.SMOOTH not in f.traits:
         return (Subgradient() if FrankWolfe.lacks(f) else FrankWolfe()).signed(start)
-    return (LBFGS() if Trait.FREE in f.traits else OWLQN()).signed(start)
+    return (LBFGS if Trait.FREE in f.traits else OWLQN)(_CHAIN_MEMORY).signed(start)
 
 
 def _with_gap(f: LinearObjective, iterate: Iterate) -> Iterate:

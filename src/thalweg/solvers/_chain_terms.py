@@ -13,7 +13,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._chain import CompiledChainLoss
 from thalweg.matrix._compile import helper, kernel
-from thalweg.matrix._pairs import Pairs, collect_links, gather, place_links, scatter
+from thalweg.matrix._pairs import Pairs, collect_links, gather, place_links, places_of, scatter
 from thalweg.objectives._chain import ChainObjective, ChainPoint
 from thalweg.objectives._objective import Point
 from thalweg.objectives._sequences import Chains
@@ -73,6 +73,7 @@ class ChainTerms(Terms):
         counts = np.zeros(len(scales), np.int32)
         _count(self.ledger, counts, self.desk.met)
         counts[-1] = self.count
+
         # In these units a term has a cost of 1 and a size of 1, on average.
         mean_cost, mean_size = whole.costs.sum() / self.count, sizes.sum() / self.count
         largest = float((sizes / copies).max())
@@ -123,13 +124,17 @@ def weigh(ledger: Ledger, term: int, loss: CompiledChainLoss, w: Array, slopes: 
 
 @helper
 def post(ledger: Ledger, term: int, slopes: Array, desk: Desk, n_met: int) -> int:
-    """Add the gradient with these slopes to the news. Return how many attributes have any."""
+    """Add the gradient with these slopes to the news. Return how many attributes have any.
+
+    The desk's `met` lists them, and then the links.
+    """
     (rows, edges, _, pairs), i = ledger.chains, ledger.sequences[term]
     length = edges[i + 1] - edges[i]
     scatter(pairs, rows, edges[i], slopes[:length], desk.news)
     collect_links(pairs, slopes[length:], desk.news)
     for t in range(edges[i], edges[i + 1]):
         n_met = rows.tally(t, desk.hits, desk.met, n_met)
+    desk.met[n_met] = len(desk.hits) - 1
     return n_met
 
 
@@ -158,14 +163,12 @@ def _steps(
                     slopes.flat[place] -= known.flat[place]
                     known.flat[place] += stepper.learning * slopes.flat[place]
             n_met = post(ledger, term, slopes, desk, n_met)
-        for j in met[:n_met]:
-            for at in range(np.uint64(pairs.starts[j]), np.uint64(pairs.starts[j + 1])):
-                stepper.step(total, at, j, news[at], hits[j], True)
+        hits[-1] = len(batch)
+        for j in met[: n_met + 1]:
+            for at in places_of(pairs, j):
+                stepper.stride(total, at, j, news[at], hits[j], True)
                 news[at] = 0
             hits[j] = 0
-        for at in range(np.uint64(len(pairs.tags)), np.uint64(len(news))):
-            stepper.step(total, at, len(hits) - 1, news[at], len(batch), True)
-            news[at] = 0
 
 
 @kernel

@@ -5,6 +5,7 @@ Their sum is a `Plane` below the loss, and the weights are the penalty's best re
 decodes one sequence, and moves its distribution toward that path for as long as the dual rises.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -15,7 +16,7 @@ from thalweg._types import Array
 from thalweg.losses._chain import CompiledChainLoss
 from thalweg.matrix._compile import kernel
 from thalweg.matrix._matrix import shrunk, slices
-from thalweg.matrix._pairs import place_links
+from thalweg.matrix._pairs import place_links, places_of
 from thalweg.objectives._chain import ChainObjective, Plane
 from thalweg.objectives._objective import Trait
 from thalweg.solvers._chain_terms import Desk, Ledger, post, weigh
@@ -49,21 +50,15 @@ class FrankWolfe(Solver):
         f = cast(ChainObjective, start.point.objective)
         whole, pairs, n_terms = f.whole, f.whole.chains.pairs, f.n_terms
         ledger = Ledger.of(whole.chains, whole.chosen, whole.costs)
-        desk, (slope, w, average) = (
-            Desk.empty(pairs, whole.lengths.max()),
-            np.zeros((3, pairs.size)),
-        )
-        gains, gaps = np.zeros((2, n_terms))
+        desk = Desk.empty(pairs, longest := int(whole.lengths.max()))
+        (slope, w, average), (gains, gaps) = np.zeros((3, pairs.size)), np.zeros((2, n_terms))
         state = _State(ledger.table(), gains, gaps, slope, w, f.penalty.lasso, f.penalty.ridge)
-        loss, room = (
-            whole.loss.compiled(pairs.links(w), len(desk.slopes)),
-            np.zeros_like(desk.slopes),
-        )
+        loss = whole.loss.compiled(pairs.links(w), longest)
         order, seed, visits = np.arange(n_terms), np.array([start.seed], np.uint64), 0
         while True:
             shuffle(order, seed)
-            for part in slices(n_terms, min(-(-n_terms // MOST_SLICES), whole.per_call)):
-                _sweep(ledger, loss, state, order[part], desk, room)
+            for part in slices(n_terms, min(math.ceil(n_terms / MOST_SLICES), whole.per_call)):
+                _sweep(ledger, loss, state, order[part], desk)
                 before, visits = visits, visits + part.stop - part.start
                 average = average + novelty(before, visits) * (w - average)
             f.meter.count()
@@ -73,39 +68,37 @@ class FrankWolfe(Solver):
 
 @kernel
 def _sweep(
-    ledger: Ledger, loss: CompiledChainLoss, state: _State, order: Array, desk: Desk, room: Array
+    ledger: Ledger, loss: CompiledChainLoss, state: _State, order: Array, desk: Desk
 ) -> None:
     (_, edges, tags, pairs), (_, news, hits, met) = ledger.chains, desk
     table, gains, gaps, slope, w, lasso, ridge = state
     for term in order:
         known, i = table[ledger.offsets[term] : ledger.offsets[term + 1]], ledger.sequences[term]
-        change, posted = desk.slopes[: len(known)], room[: len(known)]
+        change = desk.slopes[: len(known)]
         place_links(pairs, w, loss.links)
         weigh(ledger, term, loss, w, change)
-        gain, differs = -gains[term], False
+        gain, gaps[term], differs = -gains[term], 0.0, False
         for t in range(edges[i + 1] - edges[i]):
             gain -= change[t, tags[edges[i] + t]]
         for place in range(np.uint64(change.size)):
-            posted.flat[place] = change.flat[place] = change.flat[place] - known.flat[place]
+            change.flat[place] -= known.flat[place]
             differs |= change.flat[place] != 0
-        gaps[term] = 0
         if not differs:
             continue
 
-        n_met, rise, bend = post(ledger, term, posted, desk, 0), gain, 0.0
-        met[n_met] = len(hits) - 1  # Stands for the links.
-        for j in met[: n_met + 1]:
-            stop = pairs.starts[j + 1] if j < len(hits) - 1 else len(news)
-            for at in range(np.uint64(pairs.starts[j]), np.uint64(stop)):
+        # The dual along this step is at least rise·step - bend·step²/(2·ridge).
+        moving, rise, bend = met[: post(ledger, term, change, desk, 0) + 1], gain, 0.0
+        for j in moving:
+            for at in places_of(pairs, j):
                 rise, bend = rise + news[at] * w[at], bend + news[at] ** 2
         gaps[term] = rise = max(rise, 0.0)
         step = 1.0 if rise * ridge > bend else rise * ridge / bend if rise > 0 else 0.0
+
         gains[term] += step * gain
         for place in range(np.uint64(change.size)):
             known.flat[place] += step * change.flat[place]
-        for j in met[: n_met + 1]:
-            stop = pairs.starts[j + 1] if j < len(hits) - 1 else len(news)
-            for at in range(np.uint64(pairs.starts[j]), np.uint64(stop)):
+        for j in moving:
+            for at in places_of(pairs, j):
                 slope[at] += step * news[at]
                 w[at], news[at] = -shrunk(slope[at], lasso) / ridge, 0
             hits[j] = 0
