@@ -8,7 +8,7 @@ NAMES = {
     tw: "Comparison Dataset DerivativeCheck LinearClassifier Result check_derivatives compare load "
     "losses minimize penalties plot_losses plot_paths read_libsvm save solvers LinearRegressor "
     "OrdinalClassifier LinearRanker TaxonomyClassifier LinearOneClassSVM Summary metrics "
-    "compat SequenceTagger Corpus read_sequences",
+    "compat SequenceTagger Corpus read_sequences Path path",
     tw.compat: "LogisticRegression LinearSVC LinearSVR Ridge RidgeClassifier Lasso ElasticNet "
     "SGDClassifier SGDRegressor CRF",
     tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge Huber Quantile "
@@ -28,7 +28,7 @@ SOLVING = (
 )
 SUPERVISED = (
     f"loss {SOLVING} penalty C l1_ratio penalty_weights bounds early_stopping validation_fraction "
-    "n_iter_no_change scoring"
+    "n_iter_no_change scoring cv"
 )
 ARGUMENTS = {
     tw.LinearClassifier: f"{SUPERVISED} class_weight fit_intercept probability multiclass costs",
@@ -40,6 +40,7 @@ ARGUMENTS = {
     tw.SequenceTagger: "loss solver tol max_iter max_time warm_start n_jobs random_state verbose "
     "callback penalty C l1_ratio pairs min_count template early_stopping validation_fraction "
     "n_iter_no_change scoring",
+    tw.path: "estimator X y Cs fit",
     tw.read_sequences: "source format target n_columns encoding",
     tw.minimize: "fun x0 args jac hess hessp bounds constraints n_terms solver tol max_iter "
     "max_time callback random_state",

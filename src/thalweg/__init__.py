@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from thalweg.solvers._minimize import Result, minimize
     from thalweg.workflows._compare import Comparison, compare
     from thalweg.workflows._model_file import load, save
+    from thalweg.workflows._path import Path, path
     from thalweg.workflows._plots import plot_losses, plot_paths
 
 __version__ = "0.1.0"
@@ -38,6 +39,7 @@ __all__ = [
     "LinearRanker",
     "LinearRegressor",
     "OrdinalClassifier",
+    "Path",
     "Result",
     "SequenceTagger",
     "Summary",
@@ -49,6 +51,7 @@ __all__ = [
     "losses",
     "metrics",
     "minimize",
+    "path",
     "penalties",
     "plot_losses",
     "plot_paths",
@@ -69,6 +72,7 @@ _HOMES = {
     "LinearRanker": "estimators._linear_ranker",
     "LinearRegressor": "estimators._linear_regressor",
     "OrdinalClassifier": "estimators._ordinal_classifier",
+    "Path": "workflows._path",
     "Result": "solvers._minimize",
     "SequenceTagger": "estimators._sequence_tagger",
     "Summary": "estimators._summary",
@@ -77,6 +81,7 @@ _HOMES = {
     "compare": "workflows._compare",
     "load": "workflows._model_file",
     "minimize": "solvers._minimize",
+    "path": "workflows._path",
     "plot_losses": "workflows._plots",
     "plot_paths": "workflows._plots",
     "read_libsvm": "formats._libsvm",

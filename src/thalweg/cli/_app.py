@@ -60,7 +60,10 @@ ScoredTask = Annotated[Scored, Option(help="What to predict.")]
 # The flags of a model. Each is None unless given, so that the task's own default holds.
 Loss = Annotated[str | None, Option(help="Such as logistic, hinge, squared, quantile or crf.")]
 Penalty = Annotated[str | None, Option(help="l2 (the default), l1, elasticnet or none.")]
-Cost = Annotated[float | None, Option("-C", help="The loss's weight against the penalty; 1.")]
+Cost = Annotated[
+    str | None,
+    Option("-C", metavar="NUMBER|auto", help="The loss's weight against the penalty; 1."),
+]
 L1Ratio = Annotated[float | None, Option(help="The share of l1 in elasticnet; 0.5.")]
 Lower = Annotated[float | None, Option(help="The least value of every weight.")]
 Upper = Annotated[float | None, Option(help="The greatest value of every weight.")]
@@ -144,6 +147,9 @@ def train(
         int | None, Option(min=1, help="Iterations to wait for a better score; 10.")
     ] = None,
     scoring: Scoring = None,
+    cv: Annotated[
+        int | None, Option(min=2, metavar="K", help="Also report the metrics of K held-out folds.")
+    ] = None,
     threads: Threads = None,
     seed: Seed = 0,
     target: Target = None,
@@ -164,12 +170,11 @@ def train(
     with _importing():
         from thalweg.cli import _commands, _tasks
 
-    if (patience or scoring) and not (early_stopping or validation):
+    if (patience or (scoring and C != "auto")) and not (early_stopping or validation):
         raise ValueError("--patience and --scoring need --early-stopping or --validation.")
     model = _tasks.estimator(task, flags)
-    _commands.train(
-        model, data, validation, output, reading, json, [costs, taxonomy, label_names, template]
-    )
+    others = [costs, taxonomy, label_names, template]
+    _commands.train(model, data, validation, output, reading, json, others, bool(cv))
 
 
 @app.command()

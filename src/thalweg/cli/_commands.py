@@ -13,6 +13,7 @@ from thalweg.cli._data import Reading
 from thalweg.estimators._sequence_tagger import SequenceTagger
 from thalweg.workflows._atomic import replacing
 from thalweg.workflows._compare import Run, compare
+from thalweg.workflows._cross_validation import cross_validate
 from thalweg.workflows._metrics import metrics_of, tagging_metrics
 from thalweg.workflows._model_file import load, save
 from thalweg.workflows._plots import check_can_draw
@@ -26,16 +27,18 @@ def train(
     reading: Reading,
     as_json: bool,
     others: list[Path | None],
+    cross_validated: bool,
 ) -> None:
     _output.check_destination(output, source, validation, *others)
     data, other = _inputs.for_training(model, source, validation, reading)
     arguments = _inputs.arguments(model, data) | _inputs.arguments(model, other, "_val")
+    folds = {"cross_validation": cross_validate(model, arguments)} if cross_validated else {}
     model.set_params(verbose=sys.stderr.isatty()).fit(**arguments)
     if data.roles:
         model.roles_ = data.roles
     save(model.set_params(verbose=False), output)
     size = {} if as_json else {"data": _facts.size(model, data.X)}
-    _output.show(size | _facts.report(model), as_json)
+    _output.show(size | _facts.chosen(model) | _facts.report(model) | folds, as_json)
 
 
 def race(

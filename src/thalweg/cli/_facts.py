@@ -12,6 +12,10 @@ def report(model: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(model.report_).items() if name != "trace"}
 
 
+def chosen(model: Any) -> dict[str, float]:
+    return {"C": model.C_} if getattr(model, "Cs_", None) is not None else {}
+
+
 def size(model: Any, X: Any) -> str:
     """What it was trained on, in a line."""
     if isinstance(model, SequenceTagger):
@@ -41,7 +45,7 @@ def describe(model: Any, top: int) -> dict[str, Any]:
         if hasattr(model, f"{name}_"):
             facts[name] = np.ravel(getattr(model, f"{name}_")).tolist()
     facts["settings"] = {name: _output.setting(value) for name, value in model.get_params().items()}
-    facts["report"] = report(model)
+    facts |= chosen(model) | {"report": report(model)}
     facts["largest_weights"] = (_largest_pairs if tags else _largest_weights)(model, top)
     if getattr(model, "standard_errors_", None) is not None:
         facts["summary"] = _summary(model)

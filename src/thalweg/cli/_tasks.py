@@ -55,6 +55,7 @@ def estimator(task: str, flags: Mapping[str, Any]) -> Any:
     values = {_ARGUMENTS.get(flag, flag): value for flag, value in given.items()}
     readers: dict[str, Callable[[], Any]] = {
         "penalty": lambda: None if given["penalty"].lower() == "none" else given["penalty"],
+        "C": lambda: _as_cost(given["C"]),
         "class_weight": lambda: "balanced",
         "bounds": lambda: (given.get("lower"), given.get("upper")),
         "costs": lambda: read_numbers(given["costs"]),
@@ -69,6 +70,13 @@ def estimator(task: str, flags: Mapping[str, Any]) -> Any:
             raise ValueError(f"--{name} does not apply to the {loss.name} loss.")
         model.set_params(loss=dataclasses.replace(loss, **settings))
     return model
+
+
+def _as_cost(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise ValueError(f"-C must be a number or auto, not {text!r}.") from None
 
 
 def _spelled(flag: str, value: Any) -> str:

@@ -11,10 +11,13 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import column_or_1d
 from sklearn.utils.metaestimators import available_if
 
+from thalweg._checks import as_seed
 from thalweg._types import Array
 from thalweg.estimators import _calibration
 from thalweg.estimators._fitting import Plan, Problem
+from thalweg.estimators._folds import Split, splits
 from thalweg.estimators._labels import as_labels, class_numbers, distinct, encode
+from thalweg.estimators._log_loss import log_loss
 from thalweg.estimators._rows import Rows, choose_rows
 from thalweg.estimators._supervised import Supervised
 from thalweg.losses._softmax import log_probabilities
@@ -77,6 +80,10 @@ class Labelled(ClassifierMixin, Supervised):
 
     def _held_out(self, rows: Rows, fraction: float, seed: int) -> Array:
         return choose_rows(rows.y, rows.weights, fraction, seed)
+
+    def _splits(self, rows: Rows) -> list[Split]:
+        classes = self.classes_ if rows.y.ndim == 1 else None
+        return splits(self.cv, rows, as_seed(self.random_state), classes)
 
     def _judge(self, rows: Rows) -> float:
         if (scorer := self._scorer()) is not None:
@@ -167,6 +174,12 @@ class Classifier(Labelled):
     def _signs(self, y: Any, score: int) -> Array:
         """+1 for the rows that this row of `coef_` speaks for, and -1 for the rest."""
         return np.asarray(2.0 * (y == score + self._is_binary) - 1)
+
+    def _risk(self, scores: Array, rows: Rows) -> float:
+        targets = rows.y
+        if self._is_binary or getattr(self, "multiclass_", "joint") == "ovr":
+            targets = np.column_stack([self._signs(rows.y, k) for k in range(scores.shape[1])])
+        return log_loss(scores, targets, rows.weights, self._is_logistic)
 
     def _after_solving(
         self, plan: Plan, problems: list[Problem], rows: Rows, threads: Threads

@@ -84,13 +84,13 @@ def fit_all(
         solutions = [_fit(plan, problems[0], 0, threads, monitor)]
     else:
         alone = Threads(1)
-        monitor.expect([_objective(p.own(plan), p.targets(), alone).null.value for p in problems])
+        monitor.expect([objective_of(p.own(plan), p.targets(), alone).null.value for p in problems])
         futures = [threads.submit(_fit, plan, p, k, alone, monitor) for k, p in enumerate(problems)]
         solutions = [future.result() for future in futures]
     return solutions, monitor.report([each.report for each in solutions if each.report])
 
 
-def _objective(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
+def objective_of(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
     n_scores = math.prod(plan.score_shape)
     X, edges = plan.X, plan.X.edges(threads.count, n_scores)
     if not plan.loss.rowwise:
@@ -106,7 +106,7 @@ def _objective(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
 
 
 def _fit(plan: Plan, problem: Problem, number: int, threads: Threads, monitor: Monitor) -> Solution:
-    f = _objective(problem.own(plan), targets := problem.targets(), threads)
+    f = objective_of(problem.own(plan), targets := problem.targets(), threads)
     check_applies(plan.solver, f)
     keyed = plan.keep_duals and plan.loss.rowwise
     key = (plan.loss.domain, len(targets), zlib.crc32(targets.tobytes())) if keyed else None
@@ -117,7 +117,7 @@ def _fit(plan: Plan, problem: Problem, number: int, threads: Threads, monitor: M
     control = replace(
         plan.control,
         observe=partial(monitor.observe, number),
-        interrupted=lambda: monitor.abandoned,
+        interrupted=lambda: monitor.abandoned or plan.control.interrupted(),
         validation=validation,
     )
     gauge = Bracket(f, control.tol if plan.sample is None else plan.sample.tol)

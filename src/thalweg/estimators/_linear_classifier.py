@@ -39,7 +39,7 @@ class LinearClassifier(Summarised, Classifier):
             from `thalweg.losses`.
         penalty: "l2" for R(w) = ½‖w‖², "l1", "elasticnet", None, or an object from
             `thalweg.penalties`.
-        C: The weight of the summed loss against the penalty.
+        C: The weight of the summed loss against the penalty, or "auto" to choose it by `cv`.
         l1_ratio: The share of ‖w‖₁ in "elasticnet".
         penalty_weights: A factor on each feature's penalty. With 0, the feature is free.
         bounds: (lower, upper) for the weights, each side a number, None, or an array with an entry
@@ -70,7 +70,10 @@ class LinearClassifier(Summarised, Classifier):
         validation_fraction: The share of each class to hold out.
         n_iter_no_change: Iterations without a better score that end the fit. With None the score
             is only traced, and the fit runs to its optimum.
-        scoring: A scikit-learn scorer or its name. None is accuracy.
+        scoring: A scikit-learn scorer or its name. None is accuracy for early stopping, and the
+            log loss for choosing C.
+        cv: For C="auto": a number of shuffled, stratified folds, a scikit-learn splitter, or pairs
+            of training and held-out rows.
         impute: Whether a frame's missing numbers become their column's mean.
         standardize: Whether a frame's numeric columns get a mean of 0 and a deviation of 1. That
             changes what the penalty sees, and `coef_` is in those units.
@@ -79,6 +82,8 @@ class LinearClassifier(Summarised, Classifier):
         classes_: The sorted labels.
         coef_: The weights: one row for two classes, and otherwise a row for each class.
         intercept_: An intercept for each row of `coef_`.
+        C_: The C that was used.
+        Cs_, cv_scores_: With C="auto", the values that were tried, and each fold's score at each.
         multiclass_: "joint" or "ovr", as it was fitted.
         multilabel_: "indicator" or "sets" if y had several labels a row, and otherwise None.
         calibration_: With `probability`, the slopes and the intercepts of the scores' sigmoids.

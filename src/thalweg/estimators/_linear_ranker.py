@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from thalweg import metrics
-from thalweg._checks import check_choice
+from thalweg._checks import as_seed, check_choice
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem
+from thalweg.estimators._folds import Split, splits
 from thalweg.estimators._rows import ROUTING, Rows, choose_rows, row_numbers
 from thalweg.estimators._supervised import Supervised
 from thalweg.losses import Loss
@@ -122,6 +123,15 @@ class LinearRanker(Supervised):
         if np.isnan(score):
             raise ValueError("The held-out queries have nothing to find, and so cannot be scored.")
         return score
+
+    def _splits(self, rows: Rows) -> list[Split]:
+        """The rows of a single query are parted."""
+        queries = rows.extra if rows.extra.any() else None
+        return splits(self.cv, rows, as_seed(self.random_state), groups=queries)
+
+    def _risk(self, scores: Array, rows: Rows) -> float:
+        queries = Queries(query_numbers(rows.extra, len(scores)), rows.y, rows.weights)
+        return float(np.average(self._loss().evaluate(scores, queries)[0], weights=rows.weights))
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         self.coef_ = weights[0][:-1].copy()

@@ -137,10 +137,12 @@ class LinearRegressor(RegressorMixin, Summarised):
     def _judge(self, rows: Rows) -> float:
         if (scorer := self._scorer()) is not None:
             return rows.score(self, scorer, rows.y)
-        values, _ = self._loss().evaluate(self._linear(rows.X, rows.extra).ravel(), rows.y.ravel())
-        return -float(
-            np.average(values.reshape(len(rows.y), -1).mean(axis=1), weights=rows.sample_weight)
-        )
+        return -self._risk(self._scores(rows.X), rows)
+
+    def _risk(self, scores: Array, rows: Rows) -> float:
+        scores = scores if rows.extra is None else (scores.T + rows.extra).T
+        values = self._loss().evaluate(scores.ravel(), rows.y.ravel())[0].reshape(len(rows.y), -1)
+        return float(np.average(values.mean(axis=1), weights=rows.sample_weight))
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         table = np.reshape(weights, (*self._target_shape, -1))

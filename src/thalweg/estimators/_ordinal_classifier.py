@@ -14,6 +14,7 @@ from thalweg.estimators import _labels as labels
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._classifier import Labelled
 from thalweg.estimators._fitting import Plan, Problem
+from thalweg.estimators._log_loss import log_loss
 from thalweg.estimators._rows import Rows
 from thalweg.estimators._summary import Summarised
 from thalweg.losses import Loss
@@ -139,7 +140,7 @@ class OrdinalClassifier(Summarised, Labelled):
         zeros, least_gap = np.zeros(len(self.classes_) - 2), 0.0 if immediate else -np.inf
         gaps = Tailored(zeros, zeros, zeros + least_gap, zeros + np.inf)
         penalty = Tailored.joined([self._by_feature(), gaps])
-        costs = settings.row_costs(self.C, terms.weights)
+        costs = settings.row_costs(self.C_, terms.weights)
         plan = self._plan(terms.X, costs, loss, penalty, control, null=terms.null)
         return plan, [Problem(terms.targets.view)]
 
@@ -149,6 +150,12 @@ class OrdinalClassifier(Summarised, Labelled):
 
     def _merits(self, predicted: Array, true: Array) -> Array:
         return np.asarray(-np.abs(self._ranks[predicted] - self._ranks[true]))
+
+    def _risk(self, scores: Array, rows: Rows) -> float:
+        """Of the question at each threshold, whether the level lies above it."""
+        sides = np.where(self._ranks[rows.y, None] > np.arange(len(self.thresholds_)), 1.0, -1.0)
+        calibrated = self.form_ == "all" and hasattr(self, "predict_proba")
+        return log_loss(scores[:, None] - self.thresholds_, sides, rows.weights, calibrated)
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         # Sorting cannot raise a loss at all thresholds, and only a rough fit or a tie needs it.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thalweg import losses
-from thalweg._checks import check_choice
+from thalweg._checks import check_choice, check_positive
 from thalweg._types import Array
 from thalweg.losses import Custom, Loss
 from thalweg.objectives._box import Box
@@ -66,6 +66,11 @@ def by_feature(penalty: Penalty, weights: Any, bounds: Any, n_features: int) -> 
     """The penalty with an entry for each feature."""
     factors, box = _penalty_weights(weights, n_features), _feature_bounds(bounds, n_features)
     return Tailored(penalty.lasso * factors, penalty.ridge * factors, *box)
+
+
+def check_cost(C: Any) -> None:
+    if not (isinstance(C, str) and C == "auto"):
+        check_positive("C", C)
 
 
 def row_costs(C: float, weights: Array) -> Array:

@@ -43,6 +43,9 @@ def learn(model: Any, given: Rows, read: Callable[[Rows], Rows], n_rows: int | N
     """Take a `Supervised` model one epoch further, on a chunk that `read` checks."""
     check_positive("n_rows", n_rows, whole=True, optional=True)
     model._check_settings()
+    if model.C == "auto" and not hasattr(model, "C_"):
+        raise ValueError("A stream cannot choose C: give a number, or fit a first chunk.")
+    model.C_ = model.C_ if model.C == "auto" else float(model.C)
     if first := not hasattr(model, "coef_"):
         model.index_base_ = getattr(given.X, "index_base", None)
     old, before = [] if first else model._weights(), getattr(model, "n_samples_seen_", 0)

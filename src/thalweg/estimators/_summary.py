@@ -110,7 +110,7 @@ class Summarised(Supervised):
         unhurried = plan.solver.name == "auto" and not (self.max_iter or self.max_time)
         tol = min(self.tol, _inference.EXACT_TOL) if unhurried else self.tol
         size, names = rows.weights.sum(), self._feature_names()
-        return plan._replace(sample=_inference.Sample(size, self.C, tol, names, self._parameters))
+        return plan._replace(sample=_inference.Sample(size, self.C_, tol, names, self._parameters))
 
     def _solve(self, plan: Plan, problems: list[Problem], threads: Threads) -> list[Solution]:
         solutions = super()._solve(plan, problems, threads)

@@ -10,7 +10,9 @@ import numpy as np
 from thalweg._checks import as_seed, check_positive, check_share
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
+from thalweg.estimators._choosing import choose, mean_weights
 from thalweg.estimators._fitting import Plan, Problem
+from thalweg.estimators._folds import DEFAULT_FOLDS, Split, check_folds, splits
 from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows, as_scorer, choose_rows
@@ -32,7 +34,7 @@ class Supervised(LinearModel):
 
     loss: str | Loss
     penalty: str | Penalty | None = "l2"
-    C: float = 1.0
+    C: float | str = 1.0
     l1_ratio: float = 0.5
     penalty_weights: Any = None
     bounds: Any = None
@@ -40,6 +42,7 @@ class Supervised(LinearModel):
     validation_fraction: float = 0.1
     n_iter_no_change: int | None = 10
     scoring: str | Callable[..., float] | None = None
+    cv: Any = DEFAULT_FOLDS
 
     def _read(self, rows: Rows, training: bool) -> Rows:
         """The user's targets and weights, checked and in the subclass's own form.
@@ -54,6 +57,13 @@ class Supervised(LinearModel):
     def _judge(self, rows: Rows) -> float:
         """The score on held-out rows, by `scoring`."""
         raise NotImplementedError
+
+    def _risk(self, scores: Array, rows: Rows) -> float:
+        """A proper and smooth measure of held-out rows' `_scores`, by which to choose C."""
+        raise NotImplementedError
+
+    def _splits(self, rows: Rows) -> list[Split]:
+        return splits(self.cv, rows, as_seed(self.random_state))
 
     def _part(self, number: int, rows: Rows) -> tuple[Self, Rows]:
         """A model of just one of several problems, and the rows as that one sees them."""
@@ -80,7 +90,8 @@ class Supervised(LinearModel):
                 "l1_ratio needs penalty='elasticnet': for ‖w‖₁ alone use penalty='l1'."
             )
         self._scorer()
-        check_positive("C", self.C)
+        settings.check_cost(self.C)
+        check_folds(self.cv)
         check_positive("n_iter_no_change", self.n_iter_no_change, whole=True, optional=True)
         check_share("validation_fraction", self.validation_fraction)
 
@@ -96,6 +107,7 @@ class Supervised(LinearModel):
         rows, held_out = self._split(self._checked(given, training=True, reset=True), validation)
         with self._threads() as threads:
             X = as_matrix(rows.X, bool(getattr(self, "fit_intercept", True)), threads)
+            old = self._settle_C(X, rows, control, threads) or old
             plan, problems = self._pose(X, rows, control)
             plan = self._before_solving(plan, rows, early=held_out is not None)
             started, count = self._started(plan, problems, old), len(problems)
@@ -106,6 +118,15 @@ class Supervised(LinearModel):
         self.n_samples_seen_ = int(np.count_nonzero(rows.weights))
         self._warn_if_short()
         return self
+
+    def _settle_C(self, X: Matrix, rows: Rows, control: Control, threads: Threads) -> list[Array]:
+        """Set `C_`. Return weights to start from, if there was a search."""
+        self.Cs_ = self.cv_scores_ = None
+        if not isinstance(self.C, str):
+            self.C_ = float(self.C)
+            return []
+        self.C_, fits, self.Cs_, self.cv_scores_ = choose(self, X, rows, control, threads)
+        return mean_weights(fits)
 
     def _checked(self, rows: Rows, training: bool, reset: bool = False) -> Rows:
         if rows.y is None:
@@ -160,7 +181,7 @@ class Supervised(LinearModel):
             # Without an intercept, the weight of the column of zeros is penalised like any other.
             last = [] if X.constant else [penalty]
             penalty = Tailored.joined([self._by_feature(), *last], math.prod(score_shape))
-        costs = settings.row_costs(self.C, weights)
+        costs = settings.row_costs(self.C_, weights)
         return self._plan(X, costs, loss, penalty, control, score_shape=score_shape)
 
     def _by_feature(self) -> Tailored:

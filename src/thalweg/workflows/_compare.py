@@ -150,6 +150,8 @@ def compare(
     if X_test is None:
         train, test = _split(clone(base), train, test_fraction)
     queries = {"qid": train.extra} if ranks else {}
+    if base.C == "auto":  # The solvers race on one problem.
+        base.set_params(C=clone(base).fit(*train[:3], **queries).C_)
     watch = {"X_val": test.X, "y_val": test.y}
     watch |= {"qid_val": test.extra} if ranks else {"sample_weight_val": test.weights}
 

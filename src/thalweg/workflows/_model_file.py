@@ -4,6 +4,7 @@ docs/formats.md specifies the file. Every later release must open what this one 
 """
 
 import json
+import numbers
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import thalweg
 from thalweg._types import Array
+from thalweg.estimators._folds import DEFAULT_FOLDS
 from thalweg.estimators._settings import CATALOGUES
 from thalweg.formats._encoding import Encoding
 from thalweg.losses import Custom
@@ -40,6 +42,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     No code is saved. A callback, a scoring function and a `RandomState` object load as None, and
     a custom loss as the word "custom": such a model predicts, but needs its loss back to refit.
+    A `cv` that is not a number loads as the default.
     """
     if type(model) not in _ESTIMATORS.values():
         raise TypeError(f"Only thalweg's own estimators can be saved, not {type(model).__name__}.")
@@ -113,6 +116,8 @@ def _pack_setting(name: str, value: Any) -> Any:
         return value.name
     if (name in _CODE and callable(value)) or isinstance(value, np.random.RandomState):
         return None
+    if name == "cv" and not isinstance(value, numbers.Integral):
+        return DEFAULT_FOLDS
     if isinstance(value, Mapping):  # JSON would turn the keys into text.
         for part in (*value, *value.values()):
             if isinstance(part, tuple):

@@ -1,4 +1,4 @@
-"""Pictures of races, of losses and of solvers' paths. They need the `plot` extra."""
+"""Pictures of races, losses and paths. They need the `plot` extra."""
 
 import itertools
 import os
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Destination = str | os.PathLike[str] | None
 
 _LEAST_ERROR = 1e-10
+_MOST_WEIGHTS = 50
 _GRID, _LEVELS = 150, 24
 
 
@@ -98,6 +99,22 @@ def plot_race(
     left.set(xlabel="seconds", ylabel="(f − f*) / f*", title="Suboptimality")
     right.set(xlabel="seconds", title="Test score")
     figure.legend(loc="outside right upper", fontsize="small")
+    return _finished(figure, path)
+
+
+def plot_regularisation(Cs: Array, coefs: Array, best: Any, path: Destination) -> "Figure":
+    """The weights against C, and beside them the scores by which the `best` model chose its C."""
+    figure, weights = _figure(6 if best is None else 11, 4.5), coefs.reshape(len(Cs), -1)
+    left, *others = figure.subplots(1, 1 if best is None else 2, sharex=True, squeeze=False)[0]
+    largest = np.argsort(-np.abs(weights).max(axis=0))[:_MOST_WEIGHTS]
+    left.semilogx(Cs, weights[:, largest], linewidth=1)
+    left.set(xlabel="C", ylabel="weight", title=f"The {len(largest)} largest weights")
+    for right in others:
+        means, deviations = best.cv_scores_.mean(axis=1), best.cv_scores_.std(axis=1)
+        right.errorbar(best.Cs_, means, deviations, marker="o", capsize=3)
+        right.set(xlabel="C", ylabel="score", title="Mean and deviation over the folds")
+        for axes in (left, right):
+            axes.axvline(best.C_, color="0.6", linestyle=":")
     return _finished(figure, path)
 
 

@@ -1,0 +1,95 @@
+"""C="auto" for a linear model: its folds as the search sees them."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all, objective_of
+from thalweg.estimators._folds import Split
+from thalweg.estimators._monitor import Monitor
+from thalweg.estimators._rows import Rows
+from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._threads import Threads
+from thalweg.solvers._driver import Control
+from thalweg.tuning._search import Choice, Reach, search
+
+if TYPE_CHECKING:
+    from thalweg.estimators._supervised import Supervised
+
+_FOLD_TOL = 1e-4  # A rougher fit would pass for one with a smaller C.
+_SEARCH_SHARE = 0.75  # Of max_time.
+
+
+@contextlib.contextmanager
+def searching(control: Control) -> Iterator[tuple[Control, Callable[[], bool]]]:
+    """The folds' control, which stops them if the search fails, and whether its time is up."""
+    limit, ended = control.max_time and _SEARCH_SHARE * control.max_time, threading.Event()
+    tol, started = max(control.tol, _FOLD_TOL), control.started
+    try:
+        yield (
+            Control(tol, control.max_iter, limit, interrupted=ended.is_set, started=started),
+            lambda: limit is not None and time.perf_counter() - started > limit,
+        )
+    finally:
+        ended.set()
+
+
+def choose(
+    model: "Supervised", X: Matrix, rows: Rows, control: Control, threads: Threads
+) -> Choice:
+    with searching(control) as (control, expired):
+        folds = [_Fold.of(model, X, rows, split, control) for split in model._splits(rows)]
+        return search(folds, folds[0].reach(threads), model.scoring is None, threads, expired)
+
+
+def mean_weights(fits: Sequence[list[Solution]]) -> list[Array]:
+    """For each problem, over the folds. It is a start close to the optimum on all rows."""
+    return [np.mean([each.weights for each in part], axis=0) for part in zip(*fits, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    model: "Supervised"
+    plan: Plan  # At C = 1.
+    problems: list[Problem]
+    rows: Rows
+    held: Array
+
+    @classmethod
+    def of(
+        cls, model: "Supervised", X: Matrix, rows: Rows, split: Split, control: Control
+    ) -> "_Fold":
+        model = model._bare()
+        model.C_, model.warm_start = 1.0, True
+        plan, problems = model._pose(X, rows._replace(weights=rows.weights * split.counts), control)
+        return cls(model, plan, problems, rows, split.held)
+
+    def reach(self, threads: Threads) -> Reach:
+        loss, gradients = 0.0, []
+        for problem in self.problems:
+            f = objective_of(problem.own(self.plan), problem.targets(), threads)
+            loss += f.null.located[1]
+            gradients.append(np.where(f.tailored.flat, 0.0, f.null.loss_gradient))
+        return Reach.of(loss, np.concatenate(gradients), f.n_terms * len(gradients), f.penalty)
+
+    def __call__(self, C: float, starts: list[Solution] | None) -> tuple[float, list[Solution]]:
+        plan, problems = (
+            self.plan._replace(costs=settings.row_costs(C, self.plan.costs)),
+            self.problems,
+        )
+        if starts is not None:
+            problems = [p._replace(start=start) for p, start in zip(problems, starts, strict=True)]
+        with Threads(1) as alone, Monitor(None, False) as monitor:
+            solutions, _ = fit_all(plan, problems, alone, monitor)
+        self.model._set_weights([solution.weights for solution in solutions])
+        if self.model.scoring is not None:
+            return self.model._judge(self.rows.take(self.held)), solutions
+        held_out = self.rows._replace(X=None).take(self.held)
+        return -self.model._risk(self.model._scores(self.rows.X)[self.held], held_out), solutions

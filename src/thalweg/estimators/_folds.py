@@ -1,0 +1,61 @@
+"""Parting rows into folds, by weights, so that X need not be cut."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from thalweg._checks import notice
+from thalweg._types import Array
+from thalweg.estimators._rows import Rows, shuffled_strata
+
+DEFAULT_FOLDS = 5
+
+
+class Split(NamedTuple):
+    counts: Array  # How often each row is trained on.
+    held: Array  # The rows to score on.
+
+
+def check_folds(cv: Any) -> None:
+    is_count = isinstance(cv, numbers.Integral) and int(cv) >= 2
+    if isinstance(cv, str) or not (is_count or hasattr(cv, "split") or hasattr(cv, "__iter__")):
+        raise ValueError(f"cv must be a number of folds from 2, a splitter or splits, not {cv!r}.")
+
+
+def splits(
+    cv: Any, rows: Rows, seed: int, classes: Array | None = None, groups: Array | None = None
+) -> list[Split]:
+    """With `classes`, y holds their numbers. A number of folds keeps each of `groups` whole."""
+    n_rows, strata = (
+        len(rows.weights),
+        np.zeros(len(rows.weights), np.intp) if classes is None else rows.y,
+    )
+    if isinstance(cv, numbers.Integral):
+        units = np.arange(n_rows) if groups is None else groups
+        order = shuffled_strata(strata, np.bincount(units, rows.weights), seed)
+        (dealt := np.zeros(units.max() + 1, np.intp))[order] = np.arange(len(order)) % cv
+        pairs = [
+            (np.flatnonzero(dealt[units] != k), np.flatnonzero(dealt[units] == k))
+            for k in range(cv)
+        ]
+    else:
+        pairs = list(check_cv(cv).split(rows.X, rows.y, *[groups] * (groups is not None)))
+    found, rare = [], set[int]()
+    for train, held in (
+        (np.arange(n_rows)[train], np.arange(n_rows)[held]) for train, held in pairs
+    ):
+        counts = np.bincount(train, minlength=n_rows)
+        if classes is not None:  # Without a class, its intercept would have no optimum.
+            lacking = np.bincount(strata, counts * rows.weights, len(classes)) == 0
+            counts[lacking[strata]], held = 1, held[~lacking[strata[held]]]
+            rare.update(np.flatnonzero(lacking).tolist())
+        if len(held := held[rows.weights[held] > 0]) and counts @ rows.weights > 0:
+            found.append(Split(counts, held))
+    if not found:
+        raise ValueError("There are too few samples to cross-validate: give C a number.")
+    if classes is not None and rare:
+        names = ", ".join(map(repr, classes[sorted(rare)].tolist()))
+        notice(f"A fold would have no row of {names:.200}, so it trains on those and scores none.")
+    return found

@@ -1,0 +1,1 @@
+"""Choosing hyperparameters by held-out scores. It knows nothing of the models."""

@@ -1,0 +1,111 @@
+"""The search for C: up a ladder, each fit starting from the last, until the score stops rising."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.matrix._threads import Threads
+from thalweg.penalties import Penalty
+
+Fold = Callable[[float, Any], tuple[float, Any]]
+"""From C and an earlier fit or None, to the held-out score and the new fit."""
+
+_RUNG = 4.0  # A parabola through scores this far apart still finds the best to a few parts in 10⁴.
+_MOST_UP, _MOST_DOWN = 40, 8
+_GAIN = 1e-4  # Of the score. A smaller one is not worth a slower fit.
+_DECLINE = 0.02  # Of all that has been gained. Such a fall is overfitting, and no mere pause.
+_MOST_TIES = 6  # An accuracy can stay at that of the empty model for a while.
+_NEAR = 0.05  # Of a rung.
+
+
+class Reach(NamedTuple):
+    """Where the penalty lets the strongest features act, and where it lets most of them."""
+
+    first: float
+    most: float
+
+    @classmethod
+    def of(cls, loss: float, gradient: Array, n_terms: int, penalty: Penalty) -> Self:
+        """From the empty model at C = 1. A small C lowers its loss by C·‖gradient‖² under l2."""
+        lasso, ridge, pulls = np.max(penalty.lasso), np.max(penalty.ridge), np.abs(gradient)
+        if not (lasso or ridge):
+            raise ValueError("Without a penalty C has no effect, so it cannot be auto.")
+        if not (loss > 0 and pulls.max(initial=0) > 1e-12 * math.sqrt(loss)):
+            return cls(1.0, 1.0)
+        weak = np.quantile(pulls[pulls > 1e-12 * pulls.max()], 0.25, method="lower")
+        first = ridge * loss / (2 * pulls @ pulls) + 2 * lasso / pulls.max()
+        return cls(float(first), float(ridge * loss / n_terms / weak**2 + lasso / weak))
+
+
+class Choice(NamedTuple):
+    C: float
+    fits: Sequence[Any]  # Each fold's, at that C.
+    Cs: Array  # All that were tried, rising.
+    scores: Array  # A row for each of those, and a column for each fold.
+
+
+def search(
+    folds: Sequence[Fold], reach: Reach, smooth: bool, threads: Threads, expired: Callable[[], bool]
+) -> Choice:
+    """A score that is not `smooth` gets a second rung in which to recover."""
+    curve, patience = _Curve(folds, threads), 1 if smooth else 2
+    for factor, most in ((_RUNG, _MOST_UP), (1 / _RUNG, _MOST_DOWN)):
+        if curve.means and (curve.best != reach.first or expired()):
+            break
+        C, fits, stale = reach.first, curve.best_fits, 0
+        for _ in range(most):
+            C, record = C * factor if curve.means else C, curve.means.get(curve.best, -math.inf)
+            fits = curve.measure(C, fits)
+            stale = 0 if curve.means[C] - record > _GAIN * abs(curve.means[C]) else stale + 1
+            if expired() or (stale >= patience and (factor < 1 or curve.is_over(C, stale, reach))):
+                break
+    if not expired() and (vertex := curve.vertex()):
+        curve.measure(vertex, curve.best_fits)
+    Cs = sorted(curve.scores)
+    return Choice(
+        curve.best, curve.best_fits, np.array(Cs), np.array([curve.scores[C] for C in Cs])
+    )
+
+
+class _Curve:
+    """The scores so far. Of the fits, it keeps only the best."""
+
+    def __init__(self, folds: Sequence[Fold], threads: Threads) -> None:
+        self.folds, self.threads = folds, threads
+        self.scores: dict[float, Sequence[float]] = {}
+        self.means: dict[float, float] = {}
+        self.best = math.nan
+        self.best_fits: Sequence[Any] = [None] * len(folds)
+
+    def measure(self, C: float, starts: Sequence[Any]) -> Sequence[Any]:
+        pairs = zip(self.folds, starts, strict=True)
+        futures = [self.threads.submit(fold, C, start) for fold, start in pairs]
+        self.scores[C], fits = zip(*(future.result() for future in futures), strict=True)
+        if math.isnan(mean := float(np.mean(self.scores[C]))):
+            raise ValueError(
+                f"A fold's score is NaN at C={C:g}: use another scoring, or fewer folds."
+            )
+        if not self.means or mean > self.means[self.best]:
+            self.best, self.best_fits = C, fits
+        self.means[C] = mean
+        return fits
+
+    def is_over(self, C: float, stale: int, reach: Reach) -> bool:
+        """Between columns of very different sizes the score pauses, and then rises again."""
+        top, first = self.means[self.best], self.means[reach.first]
+        unanimous = np.less(self.scores[C], self.scores[self.best]).all()
+        if unanimous and top - self.means[C] > _DECLINE * max(top - first, _DECLINE * abs(top)):
+            return True
+        return reach.most <= C and (len({*self.means.values()}) > 1 or stale >= _MOST_TIES)
+
+    def vertex(self) -> float | None:
+        """The top of the parabola through the best rung and its neighbours, unless that is near."""
+        Cs = sorted(self.means)
+        if not 0 < (k := Cs.index(self.best)) < len(Cs) - 1:
+            return None
+        below, above = (self.means[self.best] - self.means[Cs[j]] for j in (k - 1, k + 1))
+        shift = (below - above) / (2 * (below + above)) if 0 < below + above < math.inf else 0.0
+        return float(self.best * _RUNG**shift) if abs(shift) > _NEAR else None

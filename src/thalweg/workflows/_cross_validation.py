@@ -1,0 +1,43 @@
+"""A model's metrics on rows that it was not trained on."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import _safe_indexing
+
+from thalweg.estimators._rows import Rows
+from thalweg.workflows._metrics import metrics_of
+
+_OF_ROWS = "X", "y", "sample_weight", "qid", "offset"
+
+
+def cross_validate(estimator: Any, arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each metric's mean and deviation over the folds of its `cv`, given `fit`'s arguments.
+
+    Each fold is a whole fit, so it encodes its own columns and chooses its own C.
+    """
+    X, y, weights, qid, offset = map(arguments.get, _OF_ROWS)
+    model, results = clone(estimator), []
+    given = Rows(X, y, weights, offset if qid is None else qid)
+    for counts, held in model._splits(model._checked(given, training=True, reset=True)):
+        train, test = (
+            {key: _safe_indexing(arguments[key], rows) for key in arguments.keys() & _OF_ROWS}
+            for rows in (np.flatnonzero(counts), held)
+        )
+        with warnings.catch_warnings(action="ignore"):  # The last fit will remark on the rows.
+            warnings.simplefilter("default", ConvergenceWarning)
+            model = clone(estimator).fit(**{**arguments, **train})
+            features = model._features(test["X"], reset=False)
+            results.append(
+                metrics_of(model._bare(), features, *map(test.get, ("y", "qid", "offset")))
+            )
+    columns = {name: [each.get(name, np.nan) for each in results] for name in results[0]}
+    return [
+        {"metric": name, "mean": float(np.mean(values)), "deviation": float(np.std(values))}
+        for name, values in columns.items()
+        if np.isfinite(values).all() and not name.startswith("n_")
+    ]

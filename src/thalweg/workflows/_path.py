@@ -1,0 +1,72 @@
+"""A model's weights as C grows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import clone
+
+from thalweg._checks import check_positive
+from thalweg._types import Array
+from thalweg.estimators._supervised import Supervised
+from thalweg.solvers import Report
+from thalweg.workflows import _plots
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_N_CS = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path:
+    """The outcome of `path`.
+
+    Attributes:
+        Cs: The values of C, rising.
+        coefs: The model's `coef_` at each.
+        intercepts: Its `intercept_` or `thresholds_` at each, or None if it has neither.
+        reports: Each fit's report.
+        best: The model with C="auto", if that chose the range. Its `Cs_` and `cv_scores_` are the
+            validation curve.
+    """
+
+    Cs: Array
+    coefs: Array
+    intercepts: Array | None
+    reports: tuple[Report, ...]
+    best: Any
+
+    def __repr__(self) -> str:
+        return f"<Path of {len(self.Cs)} fits, from C={self.Cs[0]:g} to {self.Cs[-1]:g}>"
+
+    def plot(self, path: _plots.Destination = None) -> "Figure":
+        """The largest weights against C, and any validation curve. It is saved, given a path."""
+        return _plots.plot_regularisation(self.Cs, self.coefs, self.best, path)
+
+
+def path(estimator: Any, X: Any, y: Any, Cs: Iterable[float] | None = None, **fit: Any) -> Path:
+    """Fit copies of a linear estimator at each C, each starting from the last.
+
+    By default there are 30 values, over the range that C="auto" explores by the estimator's `cv`
+    and `scoring`. Further arguments, such as `sample_weight` and `qid`, go to `fit`.
+    """
+    if not isinstance(estimator, Supervised):
+        raise TypeError(f"path needs a linear model with a C, not a {type(estimator).__name__}.")
+    best = None
+    if Cs is None:
+        best = clone(estimator).set_params(C="auto").fit(X, y, **fit)
+        Cs = np.geomspace(best.Cs_[0], best.Cs_[-1], _N_CS)
+    if not (Cs := sorted(Cs)):
+        raise ValueError("Cs must hold at least one value.")
+    for C in Cs:
+        check_positive("Each of Cs", C)
+    model, fits = clone(estimator).set_params(warm_start=True), []
+    for C in Cs:
+        model.set_params(C=C).fit(X, y, **fit)
+        constants = getattr(model, "intercept_", getattr(model, "thresholds_", None))
+        fits.append((model.coef_, constants, model.report_))
+    coefs, intercepts, reports = zip(*fits, strict=True)
+    stacked = None if constants is None else np.array(intercepts)
+    return Path(np.array(Cs, np.float64), np.array(coefs), stacked, reports, best)

@@ -1,0 +1,42 @@
+import json
+
+import pytest
+from sklearn.model_selection import cross_val_score
+
+import thalweg as tw
+from tests.cli.test_tables import FRAME
+from thalweg.estimators._rows import Rows
+
+
+def test_c_is_chosen_and_reported(thalweg):
+    report = json.loads(thalweg("train train.svm -C auto --scoring accuracy -o m --json")[1])
+    data, model = tw.read_libsvm("train.svm"), tw.LinearClassifier(C="auto", scoring="accuracy")
+    assert report["C"] == tw.load("m").C_ == model.fit(data.X, data.y).C_
+    assert json.loads(thalweg("inspect m --json")[1])["C"] == report["C"]
+    assert "lbfgs" in thalweg("compare train.svm -C auto --solvers lbfgs")[1]
+    assert "-C must be a number or auto" in thalweg("train train.svm -C best -o m")[2]
+
+
+def test_cross_validated_metrics_are_those_of_whole_fits(thalweg):
+    report = json.loads(thalweg("train train.svm --cv 3 -o m --json")[1])
+    data, model = tw.read_libsvm("train.svm"), tw.LinearClassifier(cv=3)
+    splits = model._splits(model._checked(Rows(data.X, data.y), training=True, reset=True))
+    folds = [(counts.nonzero()[0], held) for counts, held in splits]
+    scores = cross_val_score(model, data.X, data.y, cv=folds)
+    expected = {"metric": "accuracy", "mean": scores.mean(), "deviation": scores.std()}
+    assert (len(folds), report["cross_validation"][0]) == (3, pytest.approx(expected))
+    assert report["objective"] == tw.load("model").report_.objective
+
+
+@pytest.mark.parametrize(
+    ("flags", "metric"),
+    [
+        ("--target sold --weight count -C auto", "roc_auc"),
+        ("--target count --task regression --offset size", "rmse"),
+        ("--target count --task ranking --qid town", "ndcg"),
+    ],
+)
+def test_tables_are_cross_validated(thalweg, flags, metric):
+    FRAME.to_csv("t.csv", index=False)
+    code, out, err = thalweg(f"train t.csv {flags} --cv 3 -o m")
+    assert (code, err, metric in out) == (0, "", True)
