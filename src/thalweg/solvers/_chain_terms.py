@@ -166,7 +166,7 @@ def _steps(
         hits[-1] = len(batch)
         for j in met[: n_met + 1]:
             for at in places_of(pairs, j):
-                stepper.stride(total, at, j, news[at], hits[j], True)
+                stepper.nudge(total, at, j, news[at], hits[j], True)
                 news[at] = 0
             hits[j] = 0
 
