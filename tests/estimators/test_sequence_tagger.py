@@ -180,6 +180,12 @@ def test_one_tag_no_attributes_and_numbers_as_tags():
     assert fitted([[{}] * 3], [[1, 2, 1]]).predict([[{}] * 3]) == [[1, 2, 1]]
 
 
+def test_arrays_or_a_template_that_give_no_attributes():
+    assert fitted([np.zeros((3, 2))], [[1, 2, 1]]).predict([np.ones((3, 2))]) == [[1, 2, 1]]
+    model = fitted([["a"] * 3], [[1, 2, 1]], template="U%inside[5,0]\nB")
+    assert model.predict([["a"] * 3]) == [[1, 2, 1]]
+
+
 def test_without_a_penalty():
     report = fitted(*corpus(300), penalty=None, tol=1e-6).report_
     assert (report.converged, report.certified) == (True, False)

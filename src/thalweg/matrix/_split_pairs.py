@@ -97,7 +97,7 @@ def joined(split: SplitPairs, total: Spread) -> Array:
 
 def _selected(rows: SparseRows, numbers: Array, size: int) -> SparseRows:
     """The entries whose column has a new number, and not -1."""
-    alike = rows.data.strides == (0,)
+    alike = len(rows.data) > 0 and rows.data.strides == (0,)
     data, indices = np.empty(0 if alike else size + 1), np.zeros(size + 1, np.uint32)
     _select(rows, numbers, data, indices, indptr := np.zeros_like(rows.indptr))
     return SparseRows(
