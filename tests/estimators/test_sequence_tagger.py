@@ -1,7 +1,9 @@
 import copy
+import enum
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -16,6 +18,7 @@ from thalweg import SequenceTagger
 X, Y = corpus()
 NEW = corpus(12, seed=1)[0]
 WORDS = [[token["w"] for token in tokens] for tokens in X]
+Tag = enum.Enum("Tag", {"A": "a", "B": "b"}, type=str)  # NumPy makes "T" of each.
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +79,8 @@ def test_constraints_equal_brute_force(model):
         model.predict([[{}], [{}]], scheme="bio", fixed=[[None], ["I-x"]])
     with pytest.raises(ValueError, match="fixed has 'Q' at sequence 0, position 1"):
         model.predict([[{}, {}]], fixed=[[None, "Q"]])
+    with pytest.raises(ValueError, match="A tag must be text or a number"):
+        model.predict([[{}]], fixed=[[["O", "B-x"]]])
 
 
 def test_many_sequences_are_decoded_in_parts_alike(model):
@@ -280,6 +285,10 @@ def test_damaged_weights_never_reach_a_kernel(model, name, damage):
         ([["a"], ["b"]], ["A", "B"], "lists of tags, but has 'A' at 0"),
         ([["a"], ["b"]], [["A"], ["A", "B"]], "Sequence 1 has 1 tokens, but 2 tags"),
         ([["a", "b"]], [["A", None]], "missing its tag at sequence 0, position 1"),
+        ([["a", "b"]], [["A", pd.NA]], "missing its tag at sequence 0, position 1"),
+        ([["a", "b"]], [list(Tag)], "plain text or a number, not <Tag.A"),
+        ([["a", "b"]], [["A", "B\0"]], "plain text or a number, not 'B"),
+        ([["a", "b"]], [{"A", "B"}], "lists of tags, but has {"),
         ([["a", "b"]], [["A", 1]], "mixes text and numbers"),
         ([["a"] * 2001], [range(2001)], "2,001 different tags"),
     ],

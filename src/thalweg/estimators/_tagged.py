@@ -1,7 +1,8 @@
 """From sequences and their tags, as users give them, to what a chain objective is made of."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def flat_tags(argument: str, given: Any, edges: Array) -> list[Any]:
     if len(lists := list(given)) != len(edges) - 1:
         raise ValueError(f"{argument} has {len(lists)} sequences, but X has {len(edges) - 1}.")
     for number, tags in enumerate(lists):
-        if isinstance(tags, str | bytes) or not hasattr(tags, "__len__"):
+        if isinstance(tags, str | bytes | set | dict) or not hasattr(tags, "__len__"):
             raise ValueError(
                 f"{argument} must hold lists of tags, but has {tags!r:.60} at {number}."
             )
@@ -81,12 +82,10 @@ def flat_tags(argument: str, given: Any, edges: Array) -> list[Any]:
 
 def classes_of(tags: list[Any], live: Array, edges: Array) -> Array:
     """The sorted tags of the `live` tokens."""
-    try:
+    with _hashing():
         found = list(dict.fromkeys(itertools.compress(tags, live.tolist())))
-    except TypeError as error:
-        raise ValueError(f"A tag must be text or a number: {error}.") from None
     for tag in found:
-        if tag is None or tag != tag:
+        if _is_missing(tag):
             token = next(t for t, each in enumerate(tags) if each is tag)
             raise ValueError(f"y is missing its tag at {place_of(token, edges)}.")
     if len({isinstance(tag, str) for tag in found}) > 1:
@@ -96,13 +95,17 @@ def classes_of(tags: list[Any], live: Array, edges: Array) -> Array:
             f"y has {len(found):,} different tags, such as {found[-1]!r}, but {MOST_TAGS:,} is "
             "the limit. If they come from a file, check its format and the tags' column."
         )
-    return distinct(as_labels(found))[0]
+    classes = distinct(as_labels(found))[0]
+    for place in np.flatnonzero(tag_numbers(found, classes) < 0)[:1]:  # NumPy has changed it.
+        raise ValueError(f"A tag must be plain text or a number, not {found[place]!r:.60}.")
+    return classes
 
 
 def tag_numbers(tags: list[Any], classes: Array) -> Array:
     """Each one's place among the classes, or -1."""
     places = {tag: k for k, tag in enumerate(classes.tolist())}
-    return np.fromiter(map(places.get, tags, itertools.repeat(-1)), np.intp, len(tags))
+    with _hashing():
+        return np.fromiter(map(places.get, tags, itertools.repeat(-1)), np.intp, len(tags))
 
 
 def known_tags(
@@ -143,6 +146,21 @@ def laid_out(chosen: Any, links: Array) -> Pairs:
     previous, following = np.nonzero(links)
     slots = previous * padded(n_tags) + following
     return Pairs(chosen.indptr.astype(np.uint32), chosen.indices.astype(np.uint16), slots, n_tags)
+
+
+@contextlib.contextmanager
+def _hashing() -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise ValueError(f"A tag must be text or a number: {error}.") from None
+
+
+def _is_missing(tag: Any) -> bool:
+    try:
+        return tag is None or bool(tag != tag)
+    except TypeError:  # pandas' NA is neither equal nor unequal.
+        return True
 
 
 def _as_sequences(X: Any) -> Sequence[Any]:
