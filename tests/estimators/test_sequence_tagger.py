@@ -133,6 +133,15 @@ def test_words_get_the_default_template_and_tuples_a_given_one():
     assert not fitted(pairs, template="U%x[0,0]").transitions_.any()
 
 
+def test_series_of_words_and_frames_of_columns():
+    table = pd.DataFrame([(i, w, "x") for i, words in enumerate(WORDS) for w in words])
+    groups, plain = [group for _, group in table.groupby(0)], fitted(WORDS)
+    assert plain.predict([group[1] for group in groups]) == plain.predict(WORDS)
+    assert fitted([group[1] for group in groups]).report_.objective == plain.report_.objective
+    framed = fitted([group[[2, 1]] for group in groups], template="U%x[0,1]")
+    assert framed.report_.objective == fitted(WORDS, template="U%x[0,0]").report_.objective
+
+
 def test_pairs_and_the_least_count(model):
     seen = {
         (f"w:{t['w']}", tag)

@@ -166,7 +166,9 @@ def _is_missing(tag: Any) -> bool:
 def _as_sequences(X: Any) -> Sequence[Any]:
     if isinstance(X, str | bytes) or is_table(X) or not isinstance(X, Iterable):
         raise ValueError(f"X must be a list of sequences, each a list of tokens, not {X!r:.60}.")
-    return X if isinstance(X, Tokens) else list(X)
+    if isinstance(X, Tokens):
+        return X
+    return [np.asarray(each) if hasattr(each, "to_numpy") else each for each in X]
 
 
 def _needs_template(X: Sequence[Any]) -> bool:
