@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 import thalweg as tw
 from tests.chains import TAGS, corpus, model_paths
 from thalweg import SequenceTagger
+from thalweg.formats._tokens import Sentence
 
 X, Y = corpus()
 NEW = corpus(12, seed=1)[0]
@@ -330,6 +331,8 @@ def test_the_wrong_kind_of_input_for_a_model(model):
         model.predict(WORDS)
     with pytest.raises(ValueError, match="for a template each token must be a word"):
         fitted(WORDS).predict(X)
+    with pytest.raises(ValueError, match="pairs a file's columns with an array"):
+        fitted([(Sentence([("a", "b")]), np.ones((1, 2)))], [["A"]])
     with pytest.warns(UserWarning, match="No attribute in X has a weight"):
         model.predict([[{"W": "a"}] * 200])
     with pytest.raises(NotFittedError):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from thalweg._types import Array
 from thalweg.formats._lexicon import Lexicon, Texts
-from thalweg.formats._tokens import Attributes, edges_of, place_of
+from thalweg.formats._tokens import Attributes, Sentence, edges_of, place_of
 
 _LARGEST_VALUE = 1e140  # Its square, summed over tokens and multiplied by C, must stay finite.
 
@@ -58,6 +58,8 @@ def _halves(number: int, sequence: Any) -> tuple[Any, Any]:
     if not (isinstance(sequence, tuple | list) and len(sequence) == 2 and is_table(sequence[1])):
         return sequence, None
     tokens, table = sequence
+    if isinstance(tokens, Sentence):
+        raise ValueError(f"Sequence {number} pairs a file's columns with an array: give dicts.")
     if len(tokens) != table.shape[0]:
         raise ValueError(f"Sequence {number} has {len(tokens)} tokens, but {table.shape[0]} rows.")
     return tokens, table
