@@ -190,6 +190,12 @@ def test_raw_values_converge(size):
     assert SequenceTagger().fit(raw, Y).n_iter_ < 100
 
 
+def test_a_value_from_a_file_can_be_too_large(tmp_path):
+    (path := tmp_path / "a.crfsuite").write_text("A\tx\n\nA\nB\ty\tx:-1e300\n")
+    with pytest.raises(ValueError, match="sequence 1, position 1, feature 'x', too large"):
+        fitted((read := tw.read_sequences(path)).X, read.y)
+
+
 def test_one_tag_no_attributes_and_numbers_as_tags():
     assert fitted(X, [[7] * len(tags) for tags in Y]).predict(X[:1]) == [[7] * len(X[0])]
     assert fitted([[{}] * 3], [[1, 2, 1]]).predict([[{}] * 3]) == [[1, 2, 1]]
@@ -276,6 +282,7 @@ def test_damaged_weights_never_reach_a_kernel(model, name, damage):
             [["A", "B"]],
             r"inf at sequence 0, position 1, feature 'column\[1\]'",
         ),
+        ([[{"a": 10**400}]], [["A"]], "sequence 0, position 0 of X, int too large"),
         ([[{"a": 1e200}]], [["A"]], "too large to compute with"),
         ([[{}, {"a": None}]], [["A", "B"]], "sequence 0, position 1 of X, the feature 'a' is None"),
         ([[[0.5, 1.5]]], [["A"]], "all numbers as an array"),

@@ -18,7 +18,7 @@ _LARGEST_VALUE = 1e140  # Its square, summed over tokens and multiplied by C, mu
 def attributes_of(sequences: Sequence[Any]) -> tuple[Attributes, int]:
     """The attributes of tokens, arrays or pairs of both, and the arrays' width."""
     if isinstance(sequences, Attributes):
-        return sequences, 0
+        return _checked(sequences), 0
     halves = [_halves(number, sequence) for number, sequence in enumerate(sequences)]
     named = [tokens for tokens, _ in halves]
     numbers, ends, values, names = _named(named, edges := edges_of(named))
@@ -31,15 +31,7 @@ def attributes_of(sequences: Sequence[Any]) -> tuple[Attributes, int]:
         values, ends, width = np.append(values, rows.data)[order], ends + rows.indptr, rows.shape[1]
         names += [f"column[{j}]" for j in used.tolist()]
     numbers = (lexicon := Lexicon()).numbers(Texts.of(names), learn=True)[numbers]
-    if not (sound := np.abs(values) <= _LARGEST_VALUE).all():
-        entry = int(sound.argmin())
-        name, token = lexicon.names.strings()[numbers[entry]], int(_owners(ends)[entry])
-        advice = ", too large to compute with" if np.isfinite(values[entry]) else ""
-        raise ValueError(
-            f"X holds {'NaN' if np.isnan(values[entry]) else f'{values[entry]:g}'} at "
-            f"{place_of(token, edges)}, feature {name!r}{advice}."
-        )
-    return Attributes.of(edges, lexicon, numbers, ends, values), width
+    return _checked(Attributes.of(edges, lexicon, numbers, ends, values)), width
 
 
 def is_table(sequence: Any) -> bool:
@@ -47,6 +39,19 @@ def is_table(sequence: Any) -> bool:
     if sparse.issparse(sequence):
         return True
     return getattr(sequence, "ndim", None) == 2 and np.asarray(sequence).dtype.kind in "biuf"
+
+
+def _checked(X: Attributes) -> Attributes:
+    values, numbers, ends, _ = X.rows
+    if not (sound := np.abs(values) <= _LARGEST_VALUE).all():
+        entry = int(sound.argmin())
+        name, token = X.lexicon.names.strings()[numbers[entry]], int(np.sum(ends[1:] <= entry))
+        advice = ", too large to compute with" if np.isfinite(values[entry]) else ""
+        raise ValueError(
+            f"X holds {'NaN' if np.isnan(values[entry]) else f'{values[entry]:g}'} at "
+            f"{place_of(token, X.edges)}, feature {name!r}{advice}."
+        )
+    return X
 
 
 def _halves(number: int, sequence: Any) -> tuple[Any, Any]:
@@ -91,7 +96,7 @@ def _named(sequences: list[Any], edges: Array) -> tuple[Array, Array, Array, lis
                 numbers.append(known.setdefault(name, len(known)))
                 values.append(value)
             ends.append(len(numbers))
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"At {place_of(len(ends) - 1, edges)} of X, {error}.") from None
     return np.asarray(numbers), np.asarray(ends), np.asarray(values), list(known)
 
