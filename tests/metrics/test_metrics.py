@@ -56,3 +56,11 @@ def test_spans_are_read_as_the_conll_tasks_read_them():
     assert metrics.token_accuracy(true, predicted, [2, 1, 9]) == pytest.approx(5 / 15)
     with pytest.raises(ValueError, match="Sequence 0 has 1 true tags, but 2 predicted"):
         metrics.span_f1([["O"]], [["O", "O"]])
+
+
+@pytest.mark.parametrize("weights", [[1], [[1], [1]], [2, -1], [1, np.nan], [1, np.inf], [0, 0]])
+def test_token_accuracy_refuses_bad_weights(weights):
+    true, predicted = [["a"], ["a"]], [["a"], ["b"]]
+    assert metrics.token_accuracy(true, predicted, 3) == 0.5
+    with pytest.raises(ValueError, match="sample_weight"):
+        metrics.token_accuracy(true, predicted, weights)

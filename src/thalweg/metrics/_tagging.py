@@ -26,7 +26,12 @@ def token_accuracy(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float
     counts = [(sum(a == b for a, b in zip(*pair, strict=True)), len(pair[0])) for pair in pairs]
     if not any(length for _, length in counts):
         raise ValueError("There are no tokens to score.")
-    right, length = np.dot(np.ones(len(counts)) if sample_weight is None else sample_weight, counts)
+    weights = np.asarray(1 if sample_weight is None else sample_weight, float)
+    if weights.shape not in ((), (len(counts),)) or not ((weights >= 0) & (weights < np.inf)).all():
+        raise ValueError("sample_weight must have a finite number from 0 for each sequence.")
+    right, length = np.broadcast_to(weights, len(counts)) @ np.array(counts)
+    if not length:
+        raise ValueError("sample_weight is zero for every sequence that has tokens.")
     return float(right / length)
 
 
