@@ -248,6 +248,14 @@ def test_early_stopping_keeps_the_best_score(scoring):
     )
 
 
+def test_a_validation_score_that_cannot_rise_is_refused():
+    numbers = [[TAGS.index(tag) for tag in tags] for tags in Y]
+    with pytest.raises(ValueError, match="span_f1 needs tags such as B-x"):
+        fitted(X, numbers, scoring="span_f1", early_stopping=True)
+    with pytest.raises(ValueError, match="None of the validation set's tags is in y"):
+        SequenceTagger().fit(X, Y, X_val=X, y_val=numbers)
+
+
 def test_searches_races_pickles_and_files(tmp_path):
     search = GridSearchCV(SequenceTagger(), {"C": [1e-9, 1.0]}, cv=2).fit(WORDS, Y)
     assert search.best_params_ == {"C": 1.0}

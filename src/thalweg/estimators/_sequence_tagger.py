@@ -181,6 +181,12 @@ class SequenceTagger(ChainModel):
             raise ValueError(f"In the validation set: {error}") from None
 
     def _watch(self, pairs: Pairs, rows: Rows) -> Validation:
+        """A score that is 0 for every model would stop the fit, however far it has to go."""
+        if self.scoring == "span_f1" and not metrics.span_f1(rows.y, rows.y):
+            raise ValueError("span_f1 needs tags such as B-x, but the validation set has none.")
+        if set(self.classes_.tolist()).isdisjoint(tag for tags in rows.y for tag in tags):
+            raise ValueError("None of the validation set's tags is in y.")
+
         def score(w: Array) -> float:
             decoder = Decoder(rows.X, pairs, w, pairs.links(w), self.n_jobs)
             return self._judge(rows, self._best_tags(decoder))
