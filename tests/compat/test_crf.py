@@ -80,9 +80,10 @@ def test_searches_and_pickles():
 
 
 def test_refusals():
-    with pytest.raises(NotFittedError):
+    with pytest.raises(NotFittedError, match="This CRF instance"):
         CRF().predict(X)
-    for settings in ({"c1": -1}, {"algorithm": "sgd"}, {"max_iterations": 0}):
+    assert not hasattr(CRF(), "size_")
+    for settings in ({"c1": -1}, {"delta": -1}, {"algorithm": "sgd"}, {"max_iterations": 0}):
         with pytest.raises(ValueError, match=next(iter(settings))):
             CRF(**settings).fit(X, Y)
     with pytest.raises(ValueError, match="model files are not supported"):

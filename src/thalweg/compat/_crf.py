@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from thalweg._checks import check_between, check_choice, check_positive
 from thalweg._types import Array
@@ -156,7 +157,8 @@ class CRF(BaseEstimator):
 
     @property
     def _fitted(self) -> _Engine:
-        return getattr(self, "_engine", None) or _Engine()  # Which says that it is not fitted.
+        check_is_fitted(self)
+        return self._engine
 
     @property
     def _order(self) -> Array:
@@ -174,12 +176,12 @@ class CRF(BaseEstimator):
         if self.algorithm in _ONLINE:
             return {"loss": "hinge"}
         c1, c2 = self.c1 or 0.0, 1.0 if self.c2 is None else self.c2
-        for name, value in {"c1": c1, "c2": c2}.items():
+        delta = _DELTA if self.delta is None else self.delta
+        for name, value in {"c1": c1, "c2": c2, "delta": delta}.items():
             check_between(name, value, 0, math.inf)
         settings: dict[str, Any] = {"penalty": None}
         if total := c1 + 2 * c2:
             settings = {"penalty": "elasticnet", "C": 1 / total, "l1_ratio": c1 / total}
         if self.max_iterations and self.algorithm != "l2sgd":
             settings["max_iter"] = _ITERATIONS * self.max_iterations
-        delta = _DELTA if self.delta is None else self.delta
         return settings | {"tol": gap_for(math.sqrt(delta / _MARGIN), n_tokens)}
