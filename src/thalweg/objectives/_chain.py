@@ -184,9 +184,8 @@ class ChainPoint(Point):
             return None
         if dual is None:
             return self.tangent
-        return Plane._make(
-            old + share * (new - old) for old, new in zip(dual, self.tangent, strict=True)
-        )
+        (gain, slope), new = dual, self.tangent
+        return Plane(gain + share * (new.gain - gain), slope + share * (new.slope - slope))
 
     def bound(self, dual: Plane | None = None) -> Bound:
         """The least of the penalty plus a plane. The loss is not negative, so any share will do."""
