@@ -1,7 +1,9 @@
 import copy
+import enum
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -12,10 +14,12 @@ from sklearn.model_selection import GridSearchCV
 import thalweg as tw
 from tests.chains import TAGS, corpus, model_paths
 from thalweg import SequenceTagger
+from thalweg.formats._tokens import Sentence
 
 X, Y = corpus()
 NEW = corpus(12, seed=1)[0]
 WORDS = [[token["w"] for token in tokens] for tokens in X]
+Tag = enum.Enum("Tag", {"A": "a", "B": "b"}, type=str)  # NumPy makes "T" of each.
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +80,8 @@ def test_constraints_equal_brute_force(model):
         model.predict([[{}], [{}]], scheme="bio", fixed=[[None], ["I-x"]])
     with pytest.raises(ValueError, match="fixed has 'Q' at sequence 0, position 1"):
         model.predict([[{}, {}]], fixed=[[None, "Q"]])
+    with pytest.raises(ValueError, match="A tag must be text or a number"):
+        model.predict([[{}]], fixed=[[["O", "B-x"]]])
 
 
 def test_many_sequences_are_decoded_in_parts_alike(model):
@@ -128,6 +134,15 @@ def test_words_get_the_default_template_and_tuples_a_given_one():
     assert not fitted(pairs, template="U%x[0,0]").transitions_.any()
 
 
+def test_series_of_words_and_frames_of_columns():
+    table = pd.DataFrame([(i, w, "x") for i, words in enumerate(WORDS) for w in words])
+    groups, plain = [group for _, group in table.groupby(0)], fitted(WORDS)
+    assert plain.predict([group[1] for group in groups]) == plain.predict(WORDS)
+    assert fitted([group[1] for group in groups]).report_.objective == plain.report_.objective
+    framed = fitted([group[[2, 1]] for group in groups], template="U%x[0,1]")
+    assert framed.report_.objective == fitted(WORDS, template="U%x[0,0]").report_.objective
+
+
 def test_pairs_and_the_least_count(model):
     seen = {
         (f"w:{t['w']}", tag)
@@ -175,9 +190,21 @@ def test_raw_values_converge(size):
     assert SequenceTagger().fit(raw, Y).n_iter_ < 100
 
 
+def test_a_value_from_a_file_can_be_too_large(tmp_path):
+    (path := tmp_path / "a.crfsuite").write_text("A\tx\n\nA\nB\ty\tx:-1e300\n")
+    with pytest.raises(ValueError, match="sequence 1, position 1, feature 'x', too large"):
+        fitted((read := tw.read_sequences(path)).X, read.y)
+
+
 def test_one_tag_no_attributes_and_numbers_as_tags():
     assert fitted(X, [[7] * len(tags) for tags in Y]).predict(X[:1]) == [[7] * len(X[0])]
     assert fitted([[{}] * 3], [[1, 2, 1]]).predict([[{}] * 3]) == [[1, 2, 1]]
+
+
+def test_arrays_or_a_template_that_give_no_attributes():
+    assert fitted([np.zeros((3, 2))], [[1, 2, 1]]).predict([np.ones((3, 2))]) == [[1, 2, 1]]
+    model = fitted([["a"] * 3], [[1, 2, 1]], template="U%inside[5,0]\nB")
+    assert model.predict([["a"] * 3]) == [[1, 2, 1]]
 
 
 def test_without_a_penalty():
@@ -221,6 +248,14 @@ def test_early_stopping_keeps_the_best_score(scoring):
     )
 
 
+def test_a_validation_score_that_cannot_rise_is_refused():
+    numbers = [[TAGS.index(tag) for tag in tags] for tags in Y]
+    with pytest.raises(ValueError, match="span_f1 needs tags such as B-x"):
+        fitted(X, numbers, scoring="span_f1", early_stopping=True)
+    with pytest.raises(ValueError, match="None of the validation set's tags is in y"):
+        SequenceTagger().fit(X, Y, X_val=X, y_val=numbers)
+
+
 def test_searches_races_pickles_and_files(tmp_path):
     search = GridSearchCV(SequenceTagger(), {"C": [1e-9, 1.0]}, cv=2).fit(WORDS, Y)
     assert search.best_params_ == {"C": 1.0}
@@ -255,6 +290,7 @@ def test_damaged_weights_never_reach_a_kernel(model, name, damage):
             [["A", "B"]],
             r"inf at sequence 0, position 1, feature 'column\[1\]'",
         ),
+        ([[{"a": 10**400}]], [["A"]], "sequence 0, position 0 of X, int too large"),
         ([[{"a": 1e200}]], [["A"]], "too large to compute with"),
         ([[{}, {"a": None}]], [["A", "B"]], "sequence 0, position 1 of X, the feature 'a' is None"),
         ([[[0.5, 1.5]]], [["A"]], "all numbers as an array"),
@@ -274,6 +310,10 @@ def test_damaged_weights_never_reach_a_kernel(model, name, damage):
         ([["a"], ["b"]], ["A", "B"], "lists of tags, but has 'A' at 0"),
         ([["a"], ["b"]], [["A"], ["A", "B"]], "Sequence 1 has 1 tokens, but 2 tags"),
         ([["a", "b"]], [["A", None]], "missing its tag at sequence 0, position 1"),
+        ([["a", "b"]], [["A", pd.NA]], "missing its tag at sequence 0, position 1"),
+        ([["a", "b"]], [list(Tag)], "plain text or a number, not <Tag.A"),
+        ([["a", "b"]], [["A", "B\0"]], "plain text or a number, not 'B"),
+        ([["a", "b"]], [{"A", "B"}], "lists of tags, but has {"),
         ([["a", "b"]], [["A", 1]], "mixes text and numbers"),
         ([["a"] * 2001], [range(2001)], "2,001 different tags"),
     ],
@@ -306,6 +346,8 @@ def test_the_wrong_kind_of_input_for_a_model(model):
         model.predict(WORDS)
     with pytest.raises(ValueError, match="for a template each token must be a word"):
         fitted(WORDS).predict(X)
+    with pytest.raises(ValueError, match="pairs a file's columns with an array"):
+        fitted([(Sentence([("a", "b")]), np.ones((1, 2)))], [["A"]])
     with pytest.warns(UserWarning, match="No attribute in X has a weight"):
         model.predict([[{"W": "a"}] * 200])
     with pytest.raises(NotFittedError):

@@ -184,8 +184,8 @@ class ChainPoint(Point):
             return None
         if dual is None:
             return self.tangent
-        (gain, slope), kept = self.tangent, 1 - share
-        return Plane(kept * dual.gain + share * gain, kept * dual.slope + share * slope)
+        (gain, slope), new = dual, self.tangent
+        return Plane(gain + share * (new.gain - gain), slope + share * (new.slope - slope))
 
     def bound(self, dual: Plane | None = None) -> Bound:
         """The least of the penalty plus a plane. The loss is not negative, so any share will do."""
