@@ -12,12 +12,14 @@ from benchmarks import (
     evaluations,
     limits,
     migrating,
+    nonlinear,
     ordered,
     overheads,
     report,
     rows,
     solvers,
     tagging,
+    tuning,
 )
 from benchmarks.race import race
 
@@ -98,6 +100,18 @@ def _taggers(folder):
     }
 
 
+def _tuning(folder):
+    chosen, gains = tuning.choices(folder), tuning.gains(folder)
+    return "performance.md", {
+        "choosing": report.choosing_table(chosen),
+        "gains": report.gains_table(gains),
+    }
+
+
+def _nonlinear(folder):
+    return "performance.md", {"nonlinear": report.nonlinear_table(nonlinear.contests(folder))}
+
+
 def _evaluations(_):
     counts = {contest: evaluations.contest(*contest) for contest in evaluations.PEERS}
     return "performance.md", {"evaluations": report.evaluations_table(counts)}
@@ -115,6 +129,7 @@ PARTS = {
     for part in (
         *(_speed, _further, _held_out, _choices, _limits, _memory),
         *(_overheads, _migrating, _epochs, _ordered, _tagging, _taggers, _evaluations, _solvers),
+        *(_tuning, _nonlinear),
     )
 }
 

@@ -206,6 +206,59 @@ def lengths_table(results):
     return _table(["Length", "A pass of a fit (µs a token)", "Tagging lists (µs a token)"], lines)
 
 
+def choosing_table(results):
+    lines = [
+        [
+            name,
+            f"{C:.3g}",
+            f"{excess:+.3%}",
+            f"{ours:.2f}",
+            peer,
+            f"{theirs:.2f}",
+            f"**{theirs / ours:.1f}×**",
+        ]
+        for name, (C, excess, ours, peer, theirs) in results.items()
+    ]
+    header = [
+        "Set",
+        "C",
+        "Loss over the grid's",
+        "Ours (s)",
+        "Peer's settings",
+        "Its time (s)",
+        "Ratio",
+    ]
+    return _table(header, lines)
+
+
+def gains_table(results):
+    lines = [
+        [
+            name,
+            *(f"{mean:.4f}" for mean in runs[:, :2].mean(axis=0)),
+            ", ".join(f"{1 - b / a:.1%}" for a, b, _ in runs),
+            f"{runs[:, 2].mean():.1f}",
+        ]
+        for name, runs in results.items()
+    ]
+    return _table(["Tuned", "Test log loss before", "After", "Gain by seed", "Seconds"], lines)
+
+
+def nonlinear_table(contests):
+    lines = [
+        [
+            problem,
+            name,
+            f"{seconds:.1f}",
+            "" if name == "thalweg" else f"**{seconds / runs['thalweg'][0]:.1f}×**",
+            *results,
+        ]
+        for problem, runs in contests.items()
+        for name, (seconds, *results) in runs.items()
+    ]
+    return _table(["Problem", "By", "Seconds", "Over ours", "Reached", "On the test set"], lines)
+
+
 def evaluations_table(contests):
     lines = []
     for (solver, bounded), counts in contests.items():

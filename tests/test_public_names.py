@@ -8,7 +8,8 @@ NAMES = {
     tw: "Comparison Dataset DerivativeCheck LinearClassifier Result check_derivatives compare load "
     "losses minimize penalties plot_losses plot_paths read_libsvm save solvers LinearRegressor "
     "OrdinalClassifier LinearRanker TaxonomyClassifier LinearOneClassSVM Summary metrics "
-    "compat SequenceTagger Corpus read_sequences Path path",
+    "compat SequenceTagger Corpus read_sequences Path path Tuning tune "
+    "KernelClassifier KernelRegressor GaussianProcessClassifier GaussianProcessRegressor",
     tw.compat: "LogisticRegression LinearSVC LinearSVR Ridge RidgeClassifier Lasso ElasticNet "
     "SGDClassifier SGDRegressor CRF",
     tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge Huber Quantile "
@@ -20,7 +21,7 @@ NAMES = {
     "BFGS DFP SR1 FletcherReeves PolakRibiere GradientDescent LinearCG Subgradient TrustRegion "
     "SubsampledNewton Stochastic SGD SAGA SVRG Momentum Nesterov Adadelta Adagrad Adam RMSprop "
     "StochasticLBFGS LineSearch Armijo Exact Goldstein StrongWolfe CoordinateDescent ProxNewton "
-    "OWLQN QR FrankWolfe",
+    "OWLQN QR FrankWolfe BlockAscent",
 }
 SOLVING = (
     "solver tol max_iter max_time warm_start n_jobs random_state verbose callback impute "
@@ -39,7 +40,8 @@ ARGUMENTS = {
     tw.LinearOneClassSVM: f"nu {SOLVING}",
     tw.SequenceTagger: "loss solver tol max_iter max_time warm_start n_jobs random_state verbose "
     "callback penalty C l1_ratio pairs min_count template early_stopping validation_fraction "
-    "n_iter_no_change scoring",
+    "n_iter_no_change scoring cv",
+    tw.tune: "estimator X y parameters sample_weight cv groups prior tol max_iter",
     tw.path: "estimator X y Cs fit",
     tw.read_sequences: "source format target n_columns encoding",
     tw.minimize: "fun x0 args jac hess hessp bounds constraints n_terms solver tol max_iter "

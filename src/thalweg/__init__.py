@@ -11,6 +11,11 @@ from thalweg._lazy import imported
 
 if TYPE_CHECKING:
     from thalweg import compat, losses, metrics, penalties, solvers
+    from thalweg.estimators._gaussian_process import (
+        GaussianProcessClassifier,
+        GaussianProcessRegressor,
+    )
+    from thalweg.estimators._kernel_machines import KernelClassifier, KernelRegressor
     from thalweg.estimators._linear_classifier import LinearClassifier
     from thalweg.estimators._linear_ranker import LinearRanker
     from thalweg.estimators._linear_regressor import LinearRegressor
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
     from thalweg.workflows._model_file import load, save
     from thalweg.workflows._path import Path, path
     from thalweg.workflows._plots import plot_losses, plot_paths
+    from thalweg.workflows._tune import Tuning, tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,6 +40,10 @@ __all__ = [
     "Corpus",
     "Dataset",
     "DerivativeCheck",
+    "GaussianProcessClassifier",
+    "GaussianProcessRegressor",
+    "KernelClassifier",
+    "KernelRegressor",
     "LinearClassifier",
     "LinearOneClassSVM",
     "LinearRanker",
@@ -44,6 +54,7 @@ __all__ = [
     "SequenceTagger",
     "Summary",
     "TaxonomyClassifier",
+    "Tuning",
     "check_derivatives",
     "compare",
     "compat",
@@ -59,6 +70,7 @@ __all__ = [
     "read_sequences",
     "save",
     "solvers",
+    "tune",
 ]
 
 # Imported on first use: NumPy, Numba and scikit-learn take a second, which `--help` must not.
@@ -67,6 +79,10 @@ _HOMES = {
     "Corpus": "formats._corpus",
     "Dataset": "formats._libsvm",
     "DerivativeCheck": "solvers._check_derivatives",
+    "GaussianProcessClassifier": "estimators._gaussian_process",
+    "GaussianProcessRegressor": "estimators._gaussian_process",
+    "KernelClassifier": "estimators._kernel_machines",
+    "KernelRegressor": "estimators._kernel_machines",
     "LinearClassifier": "estimators._linear_classifier",
     "LinearOneClassSVM": "estimators._one_class",
     "LinearRanker": "estimators._linear_ranker",
@@ -77,6 +93,7 @@ _HOMES = {
     "SequenceTagger": "estimators._sequence_tagger",
     "Summary": "estimators._summary",
     "TaxonomyClassifier": "estimators._taxonomy_classifier",
+    "Tuning": "workflows._tune",
     "check_derivatives": "solvers._check_derivatives",
     "compare": "workflows._compare",
     "load": "workflows._model_file",
@@ -87,6 +104,7 @@ _HOMES = {
     "read_libsvm": "formats._libsvm",
     "read_sequences": "formats._corpus",
     "save": "workflows._model_file",
+    "tune": "workflows._tune",
 }
 
 

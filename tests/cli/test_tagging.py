@@ -75,6 +75,7 @@ def test_the_models_flags(thalweg, tagger):
     flags = "--loss hinge --template template --pairs all --min-count 2 --validation train.txt"
     assert thalweg(f"train train.txt --task tagging {flags} -o m")[::2] == (0, "")
     assert (tw.load("m").coef_.shape, tw.load("m").report_.solver) == ((3, 8), "bcfw")
+    assert "deviation" in thalweg("train train.txt --task tagging -C auto --cv 2 -o m")[1]
     assert "newton-cg" in thalweg("compare train.txt --task tagging --solvers lbfgs,newton-cg")[1]
 
 

@@ -40,3 +40,39 @@ def test_tables_are_cross_validated(thalweg, flags, metric):
     FRAME.to_csv("t.csv", index=False)
     code, out, err = thalweg(f"train t.csv {flags} --cv 3 -o m")
     assert (code, err, metric in out) == (0, "", True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "fact"),
+    [
+        ("--target sold --model kernel --gamma 0.1 -C auto --cv 3 --probability", "n_support"),
+        (
+            "--target size --task regression --model kernel --kernel poly --degree 2 --landmarks 9",
+            "Nyström",
+        ),
+        ("--target town --model gp", "length_scale"),
+        ("--target sold --model gp", "amplitude"),
+        ("--target size --task regression --model gp", "noise"),
+    ],
+)
+def test_the_nonlinear_models(thalweg, flags, fact):
+    FRAME.to_csv("t.csv", index=False)
+    assert thalweg(f"train t.csv {flags} -o m")[::2] == (0, "")
+    assert thalweg("predict m t.csv")[1].split() == [str(v) for v in tw.load("m").predict(FRAME)]
+    assert len(thalweg("predict m t.csv --scores")[1].splitlines()) == 1 + len(FRAME)
+    assert {"rmse", "log_loss"} & json.loads(thalweg("evaluate m t.csv --json")[1]).keys()
+    assert fact in thalweg("inspect m")[1]
+    assert "report" in json.loads(thalweg("inspect m --json")[1])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model kernel --penalty l1", "--penalty does not apply to --model kernel"),
+        ("--model gp --task ordinal", "is for classification and regression"),
+        ("--model gp --validation train.svm", "takes no X_val"),
+        ("--gamma 1", "--gamma does not apply"),
+    ],
+)
+def test_flags_of_another_model(thalweg, flags, message):
+    assert message in thalweg(f"train train.svm {flags} -o m")[2]

@@ -63,7 +63,7 @@ def test_the_choice_is_as_good_as_a_fine_grids(model, y, scoring):
 def test_every_model_finds_a_peak(model, y, more):
     model = clone(model).set_params(C="auto").fit(csr(X), y, **more)
     means = model.cv_scores_.mean(axis=1)
-    assert model.C_ == model.Cs_[means.argmax()]
+    assert model.Cs_[means.argmax()] == model.C_
     assert means.max() > means[0]
     assert model.Cs_[0] < model.C_ <= model.Cs_[-1]
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import thalweg as tw
 from tests.chains import TAGS, corpus, model_paths
@@ -352,3 +352,16 @@ def test_the_wrong_kind_of_input_for_a_model(model):
         model.predict([[{"W": "a"}] * 200])
     with pytest.raises(NotFittedError):
         SequenceTagger().predict(X)
+
+
+def test_c_is_chosen_by_the_held_out_likelihood():
+    def likelihood(model, X, y):
+        return model.log_probability(X, y).sum() / sum(map(len, y))
+
+    def scores(C):
+        return cross_val_score(SequenceTagger(C=C), X, Y, cv=KFold(3), scoring=likelihood)
+
+    model = SequenceTagger(C="auto", cv=KFold(3)).fit(X, Y)
+    assert_allclose(model.cv_scores_[model.Cs_ == model.C_][0], scores(model.C_), rtol=0.01)
+    assert scores(model.C_).mean() > max(scores(f * model.C_).mean() for f in (0.5, 2))
+    assert 0.5 < SequenceTagger("hinge", C="auto").fit(X, Y).cv_scores_.max() <= 1

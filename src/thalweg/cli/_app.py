@@ -89,7 +89,7 @@ MinCount = Annotated[int | None, Option(help="Tagging: leave out rarer attribute
 MaxIter = Annotated[int | None, Option(help="Stop after this many iterations.")]
 Scoring = Annotated[str | None, Option(help="A scikit-learn scorer's or a ranking metric's name.")]
 Threads = Annotated[int | None, Option(min=1, help="By default, all usable cores.")]
-Seed = Annotated[int, Option(help="Seeds the order of the rows, and any split.")]
+Seed = Annotated[int | None, Option(help="Seeds the order of the rows, and any split.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -108,6 +108,17 @@ def train(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")],
     task: Task = "classification",
+    model: Annotated[
+        Literal["linear", "kernel", "gp"], Option(help="For classification and regression.")
+    ] = "linear",
+    kernel: Annotated[
+        str | None, Option(help="rbf (the default), poly, linear or precomputed.")
+    ] = None,
+    gamma: Annotated[
+        float | None, Option(help="The kernel's factor; 1 / the total variance.")
+    ] = None,
+    degree: Annotated[int | None, Option(help="Of the poly kernel; 3.")] = None,
+    landmarks: Annotated[int | None, Option(help="Approximate the kernel on so many rows.")] = None,
     loss: Loss = None,
     penalty: Penalty = None,
     C: Cost = None,
@@ -133,7 +144,7 @@ def train(
     probability: Annotated[
         bool | None, Option("--probability", help="Calibrate probabilities for an SVM's loss.")
     ] = None,
-    solver: Annotated[str, Option(help="auto, or a method such as lbfgs, saga or dca.")] = "auto",
+    solver: Annotated[str | None, Option(help="auto, or a method such as lbfgs or dca.")] = None,
     tol: Annotated[float | None, Option(help="The relative gap to reach; 1e-4.")] = None,
     max_iter: MaxIter = None,
     max_time: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
@@ -151,7 +162,7 @@ def train(
         int | None, Option(min=2, metavar="K", help="Also report the metrics of K held-out folds.")
     ] = None,
     threads: Threads = None,
-    seed: Seed = 0,
+    seed: Seed = None,
     target: Target = None,
     weight: Weight = None,
     offset: Offset = None,
@@ -166,15 +177,15 @@ def train(
     json: Json = False,
 ) -> None:
     """Fit a model and save it."""
-    reading, flags = _sorted(locals(), "data", "output", "task", "validation", "json")
+    reading, flags = _sorted(locals(), "data", "output", "task", "model", "validation", "json")
     with _importing():
         from thalweg.cli import _commands, _tasks
 
     if (patience or (scoring and C != "auto")) and not (early_stopping or validation):
         raise ValueError("--patience and --scoring need --early-stopping or --validation.")
-    model = _tasks.estimator(task, flags)
+    estimator = _tasks.estimator(task, flags, encoding or "utf-8", model)
     others = [costs, taxonomy, label_names, template]
-    _commands.train(model, data, validation, output, reading, json, others, bool(cv))
+    _commands.train(estimator, data, validation, output, reading, json, others, bool(cv))
 
 
 @app.command()
@@ -215,7 +226,7 @@ def compare(
     max_time: Annotated[float | None, Option(help="Seconds for each solver.")] = None,
     scoring: Scoring = None,
     threads: Threads = None,
-    seed: Seed = 0,
+    seed: Seed = None,
     target: Target = None,
     weight: Weight = None,
     qid: Query = None,
@@ -235,7 +246,7 @@ def compare(
     with _importing():
         from thalweg.cli import _commands, _tasks
 
-    model = _tasks.estimator(task, flags)
+    model = _tasks.estimator(task, flags, encoding or "utf-8")
     names = None if solvers is None else [name.strip() for name in solvers.split(",")]
     _commands.race(model, data, test, names, max_time, plot, reading, json)
 

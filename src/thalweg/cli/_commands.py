@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from inspect import signature
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,10 +34,13 @@ def train(
     data, other = _inputs.for_training(model, source, validation, reading)
     arguments = _inputs.arguments(model, data) | _inputs.arguments(model, other, "_val")
     folds = {"cross_validation": cross_validate(model, arguments)} if cross_validated else {}
-    model.set_params(verbose=sys.stderr.isatty()).fit(**arguments)
+    if strangers := arguments.keys() - signature(model.fit).parameters.keys():
+        raise ValueError(f"A {type(model).__name__} takes no {min(strangers)}.")
+    model.verbose = sys.stderr.isatty()
+    model.fit(**arguments).verbose = False
     if data.roles:
         model.roles_ = data.roles
-    save(model.set_params(verbose=False), output)
+    save(model, output)
     size = {} if as_json else {"data": _facts.size(model, data.X)}
     _output.show(size | _facts.chosen(model) | _facts.report(model) | folds, as_json)
 

@@ -5,11 +5,17 @@ from typing import Any
 import numpy as np
 
 from thalweg.cli import _output
+from thalweg.estimators._gaussian_process import GaussianProcess
+from thalweg.estimators._kernel_machines import KernelMachine
 from thalweg.estimators._sequence_tagger import SequenceTagger
 
 
 def report(model: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(model.report_).items() if name != "trace"}
+    return {
+        name: value
+        for name, value in vars(model.report_).items()
+        if name != "trace" and value is not None
+    }
 
 
 def chosen(model: Any) -> dict[str, float]:
@@ -46,7 +52,15 @@ def describe(model: Any, top: int) -> dict[str, Any]:
             facts[name] = np.ravel(getattr(model, f"{name}_")).tolist()
     facts["settings"] = {name: _output.setting(value) for name, value in model.get_params().items()}
     facts |= chosen(model) | {"report": report(model)}
-    facts["largest_weights"] = (_largest_pairs if tags else _largest_weights)(model, top)
+    if isinstance(model, KernelMachine):
+        facts["n_support"] = len(model.support_)
+    elif isinstance(model, GaussianProcess):
+        names = "amplitude", "noise", "length_scale", "log_marginal_likelihood"
+        facts |= {
+            n: np.asarray(vars(model)[f"{n}_"]).tolist() for n in names if f"{n}_" in vars(model)
+        }
+    else:
+        facts["largest_weights"] = (_largest_pairs if tags else _largest_weights)(model, top)
     if getattr(model, "standard_errors_", None) is not None:
         facts["summary"] = _summary(model)
     return facts

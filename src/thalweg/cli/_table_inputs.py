@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from sklearn.base import is_classifier
 
 from thalweg._checks import notice
 from thalweg._types import Array
 from thalweg.cli._data import Data, Reading
-from thalweg.estimators._classifier import Labelled
 from thalweg.estimators._linear_ranker import LinearRanker
 from thalweg.estimators._linear_regressor import LinearRegressor
 from thalweg.estimators._one_class import LinearOneClassSVM
@@ -42,7 +42,7 @@ def for_training(model: Any, source: str, reading: Reading) -> Data:
     kinds = {name: is_text(name) for name in table.columns if name not in left_out}
     if not kinds:
         raise ValueError(f"{source} has no column left to learn from.")
-    words = isinstance(model, Labelled) and is_text(roles["target"])
+    words = is_classifier(model) and is_text(roles["target"])
     advice = ": correct it, or name the column in --categorical or --ignore"
     data = _data(cells, kinds, roles, words, model.impute, advice)
     if words:
@@ -50,7 +50,7 @@ def for_training(model: Any, source: str, reading: Reading) -> Data:
         if isinstance(model, OrdinalClassifier) and model.order is None:
             levels = " < ".join(map(repr, np.unique(data.y).tolist()))
             notice(f"The levels are taken as {levels:.300}: if that is wrong, give --order.")
-    elif isinstance(model, Labelled) and cells.is_boolean(roles["target"]):
+    elif is_classifier(model) and cells.is_boolean(roles["target"]):
         return data._replace(y=data.y.astype(bool))
     return data
 

@@ -20,6 +20,7 @@ _ESTIMATORS = {
     "tagging": "SequenceTagger",
     "one-class": "LinearOneClassSVM",
 }
+_FAMILIES = {"kernel": "Kernel", "gp": "GaussianProcess"}
 _LOSS_SETTINGS = "epsilon", "delta", "quantile", "power"
 _ARGUMENTS = {
     "intercept": "fit_intercept",
@@ -29,6 +30,7 @@ _ARGUMENTS = {
     "taxonomy": "parents",
     "label_names": "parents",
     "patience": "n_iter_no_change",
+    "landmarks": "n_landmarks",
     "threads": "n_jobs",
     "seed": "random_state",
     **dict.fromkeys(_LOSS_SETTINGS, "loss"),
@@ -36,14 +38,24 @@ _ARGUMENTS = {
 """The estimator's argument for each flag that has another name."""
 
 
-def estimator(task: str, flags: Mapping[str, Any]) -> Any:
+def estimator(task: str, flags: Mapping[str, Any], encoding: str, family: str = "linear") -> Any:
     """The unfitted model that the flags describe. One that was not given is None."""
-    model = getattr(thalweg, _ESTIMATORS[task])()
+    if family != "linear" and task not in ("classification", "regression"):
+        raise ValueError(f"--model {family} is for classification and regression.")
+    name = (
+        _ESTIMATORS[task]
+        if family == "linear"
+        else _ESTIMATORS[task].replace("Linear", _FAMILIES[family])
+    )
+    model, choice = (
+        getattr(thalweg, name)(),
+        f"--task {task}" if family == "linear" else f"--model {family}",
+    )
     given = {flag: value for flag, value in flags.items() if value is not None}
     for flag, value in given.items():
         for_loss = flag in _LOSS_SETTINGS and task == "tagging"  # Its losses have no settings.
         if for_loss or _ARGUMENTS.get(flag, flag) not in model.get_params():
-            raise ValueError(f"{_spelled(flag, value)} does not apply to --task {task}.")
+            raise ValueError(f"{_spelled(flag, value)} does not apply to {choice}.")
     if task == "taxonomy" and "taxonomy" not in given:
         raise ValueError("--task taxonomy needs --taxonomy, a file of parents and children.")
     if "l1_ratio" in given and given.get("penalty") != "elasticnet":
@@ -60,7 +72,7 @@ def estimator(task: str, flags: Mapping[str, Any]) -> Any:
         "bounds": lambda: (given.get("lower"), given.get("upper")),
         "costs": lambda: read_numbers(given["costs"]),
         "order": lambda: [_as_label(text.strip()) for text in given["order"].split(",")],
-        "template": lambda: decoded(*read_bytes(given["template"]), "utf-8"),
+        "template": lambda: decoded(*read_bytes(given["template"]), encoding),
         "parents": lambda: _parents(given["taxonomy"], given.get("label_names")),
     }
     model.set_params(**values | {name: read() for name, read in readers.items() if name in values})

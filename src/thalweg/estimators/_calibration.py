@@ -1,6 +1,5 @@
 """Probabilities from any loss: a sigmoid of each score, fitted on held-out rows (Platt, 1999)."""
 
-import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -34,7 +33,7 @@ def sigmoids(
     live = shuffled_strata(strata, rows.weights, plan.seed)
     scores = np.empty((len(strata), len(model.coef_)))
     control = replace(plan.control, tol=max(plan.control.tol, _FOLD_TOL), every_iteration=False)
-    model = copy.copy(model)
+    model = model._bare()
     for held in (live[fold::_FOLDS] for fold in range(min(_FOLDS, len(live)))):
         costs = plan.costs.copy()
         costs[held] = 0
@@ -42,7 +41,7 @@ def sigmoids(
             raise ValueError("probability=True needs more than one row.")
         fold_plan = plan._replace(costs=costs, control=control, keep_duals=False, sample=None)
         model._set_weights(_solved(fold_plan, problems, threads))
-        scores[held] = rows.X[held] @ model.coef_.T + model.intercept_
+        scores[held] = model._scores(rows.X[held])
     weights = np.ones(len(live)) if rows.sample_weight is None else rows.sample_weight[live]
     pairs = ((scores[live, k], model._signs(rows.y, k)[live] > 0) for k in range(scores.shape[1]))
     return np.column_stack([_sigmoid(*pair, weights, threads) for pair in pairs])

@@ -46,7 +46,17 @@ def choose(
 ) -> Choice:
     with searching(control) as (control, expired):
         folds = [_Fold.of(model, X, rows, split, control) for split in model._splits(rows)]
-        return search(folds, folds[0].reach(threads), model.scoring is None, threads, expired)
+        reach = model._reach(folds[0].plan, folds[0].problems, threads)
+        return search(folds, reach, model.scoring is None, threads, expired)
+
+
+def reach_of(plan: Plan, problems: list[Problem], threads: Threads) -> Reach:
+    loss, gradients = 0.0, []
+    for problem in problems:
+        f = objective_of(problem.own(plan), problem.targets(), threads)
+        loss += (null := f.null).located[1]
+        gradients.append(np.where(f.tailored.flat, 0.0, null.loss_gradient))
+    return Reach.of(loss, np.concatenate(gradients), f.n_terms * len(gradients), f.penalty)
 
 
 def mean_weights(fits: Sequence[list[Solution]]) -> list[Array]:
@@ -67,17 +77,9 @@ class _Fold:
         cls, model: "Supervised", X: Matrix, rows: Rows, split: Split, control: Control
     ) -> "_Fold":
         model = model._bare()
-        model.C_, model.warm_start = 1.0, True
+        model.C_, model.warm_start, model.n_jobs = 1.0, True, 1
         plan, problems = model._pose(X, rows._replace(weights=rows.weights * split.counts), control)
         return cls(model, plan, problems, rows, split.held)
-
-    def reach(self, threads: Threads) -> Reach:
-        loss, gradients = 0.0, []
-        for problem in self.problems:
-            f = objective_of(problem.own(self.plan), problem.targets(), threads)
-            loss += f.null.located[1]
-            gradients.append(np.where(f.tailored.flat, 0.0, f.null.loss_gradient))
-        return Reach.of(loss, np.concatenate(gradients), f.n_terms * len(gradients), f.penalty)
 
     def __call__(self, C: float, starts: list[Solution] | None) -> tuple[float, list[Solution]]:
         plan, problems = (

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from thalweg.losses import Loss
 from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._shared import SharedMatrix
+from thalweg.matrix._similarity import Gram
 from thalweg.matrix._threads import Threads
+from thalweg.objectives._expansion import ExpansionObjective
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Trait
@@ -60,6 +62,7 @@ class Plan(NamedTuple):
     null: Array | None = None  # The null model's weights, if `Loss.best_constant` cannot say.
     baseline: float = 0.0
     sample: _inference.Sample | None = None  # Given if standard errors are wanted.
+    gram: Gram | None = None  # For a kernel machine, in place of X's features.
 
 
 class Problem(NamedTuple):
@@ -107,11 +110,17 @@ def objective_of(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
 
 def _fit(plan: Plan, problem: Problem, number: int, threads: Threads, monitor: Monitor) -> Solution:
     f = objective_of(problem.own(plan), targets := problem.targets(), threads)
-    check_applies(plan.solver, f)
     keyed = plan.keep_duals and plan.loss.rowwise
     key = (plan.loss.domain, len(targets), zlib.crc32(targets.tobytes())) if keyed else None
-    to_users, validation = partial(for_users, f, plan.X), problem.validation
-    if validation is not None:
+    duals = problem.start and problem.start.duals
+    known = duals.values if duals and duals.key == key else None
+    if plan.gram is None:
+        start, to_users = _start(f, plan.X, problem.start, known), partial(for_users, f, plan.X)
+    else:
+        expansion = ExpansionObjective(f, replace(plan.gram, threads=threads))
+        start, to_users = _dual_start(expansion, known), partial(np.reshape, shape=expansion.shape)
+    check_applies(plan.solver, start.point.objective)
+    if (validation := problem.validation) is not None:
         score = validation.score
         validation = validation._replace(score=lambda w: score(to_users(w)))
     control = replace(
@@ -120,12 +129,14 @@ def _fit(plan: Plan, problem: Problem, number: int, threads: Threads, monitor: M
         interrupted=lambda: monitor.abandoned or plan.control.interrupted(),
         validation=validation,
     )
-    gauge = Bracket(f, control.tol if plan.sample is None else plan.sample.tol)
-    start = replace(_start(f, plan.X, problem.start, key), seed=plan.seed)
-    best, report = solve(plan.solver, start, control, gauge)
-    assert isinstance(best.point, LinearPoint)
-    duals = Duals(key, f.blocks.gather(best.dual)) if keyed and best.dual else None
-    errors = plan.sample and _inference.errors(best.point, report, plan.sample, to_users)
+    gauge = Bracket(start.point.objective, control.tol if plan.sample is None else plan.sample.tol)
+    best, report = solve(plan.solver, replace(start, seed=plan.seed), control, gauge)
+    duals = None
+    if keyed and best.dual is not None:
+        duals = Duals(key, best.dual if plan.gram else f.blocks.gather(best.dual))
+    errors = plan.sample and _inference.errors(
+        cast(LinearPoint, best.point), report, plan.sample, to_users
+    )
     return Solution(to_users(best.point.w), duals, errors, report)
 
 
@@ -141,7 +152,7 @@ def for_users(f: LinearObjective, X: Matrix, w: Array) -> Array:
     return weights
 
 
-def _start(f: LinearObjective, X: Matrix, given: Solution | None, key: Hashable) -> Iterate:
+def _start(f: LinearObjective, X: Matrix, given: Solution | None, dual: Array | None) -> Iterate:
     if given is not None:
         w = np.array(given.weights, np.float64, order="C")
         w[-1] = X.constant * (w[-1] + X.centre @ w[:-1])
@@ -149,7 +160,11 @@ def _start(f: LinearObjective, X: Matrix, given: Solution | None, key: Hashable)
             w -= w.mean(axis=1, keepdims=True)
         with np.errstate(all="ignore"):
             if (point := f.at(w.ravel())).value < math.inf:
-                if given.duals is None or given.duals.key != key:
-                    return Iterate(point)
-                return Iterate(point, f.blocks.scatter(given.duals.values))
+                return Iterate(point, None if dual is None else f.blocks.scatter(dual))
     return Iterate(f.null, guess=math.inf)
+
+
+def _dual_start(f: ExpansionObjective, dual: Array | None) -> Iterate:
+    if dual is None:
+        return Iterate(f.null, guess=math.inf)
+    return Iterate(f.at(np.append(-(f.rows.costs * dual.T).T, f.null.intercept)), dual)

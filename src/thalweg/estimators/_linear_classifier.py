@@ -1,11 +1,11 @@
 """Linear models of two or more classes, and of sets of labels."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
 from thalweg._checks import check_choice
@@ -236,8 +236,8 @@ class LinearClassifier(Summarised, Classifier):
         return super()._signs(y, score)
 
     def _part(self, number: int, rows: Rows) -> tuple[Self, Rows]:
-        model = clone(self).set_params(probability=False)
-        model.classes_ = np.arange(2)
+        model = copy.copy(self)
+        model.classes_, model.multilabel_, model.probability = np.arange(2), None, False
         return model, rows._replace(y=(self._signs(rows.y, number) > 0).astype(np.intp))
 
     def _judge(self, rows: Rows) -> float:

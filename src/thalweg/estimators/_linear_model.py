@@ -1,20 +1,18 @@
 """What every linear estimator shares: its features, running the solver, and the scores."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from thalweg._checks import as_seed, check_choice
 from thalweg._types import Array
+from thalweg.estimators._features import Featured
 from thalweg.estimators._fitting import Duals, Plan, Problem, Solution, fit_all
 from thalweg.estimators._monitor import Monitor
-from thalweg.estimators._rows import checked_features
 from thalweg.estimators._solving import Solving
-from thalweg.formats._encoding import Encoding, as_frame
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
@@ -26,7 +24,7 @@ from thalweg.solvers._driver import Control
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LinearModel(Solving):
+class LinearModel(Featured, Solving):
     """A subclass poses its problems, and keeps their weights under its own attributes."""
 
     impute: bool = False
@@ -60,43 +58,6 @@ class LinearModel(Solving):
             if not np.isfinite(getattr(self, name)).all():
                 raise ValueError("its weights are not finite")
         check_choice("index_base_", self.index_base_, (None, 0, 1))
-
-    def _features(self, X: Any, reset: bool, scan: bool = False) -> Any:
-        """Dense or CSR floats. A frame's columns are found by name, and encoded."""
-        frame = as_frame(X)
-        if reset:
-            self.encoding_ = None
-            if frame is not None and len(frame):
-                self.encoding_ = Encoding.learn(frame, self.impute, self.standardize)
-                self.feature_names_in_ = np.array(frame.columns, object)
-                self.n_features_in_ = len(frame.columns)
-            elif frame is None and (self.impute or self.standardize):
-                raise ValueError("impute and standardize need a table with named columns.")
-        if (encoding := getattr(self, "encoding_", None)) is not None:
-            if frame is not None:
-                return checked_features(self._bare(), encoding.apply(frame), reset=False, scan=scan)
-            if not encoding.is_plain:
-                raise ValueError("The model encodes its columns, so X must be a frame with names.")
-        return checked_features(self, X, reset, scan)
-
-    def _bare(self) -> Self:
-        """A view of the model that takes features as they are once encoded."""
-        model = copy.copy(self)
-        model.n_features_in_, model.encoding_ = self._width, None
-        model.__dict__.pop("feature_names_in_", None)
-        return model
-
-    @property
-    def _width(self) -> int:
-        """How many weights a score has."""
-        encoding = getattr(self, "encoding_", None)
-        return int(self.n_features_in_ if encoding is None else encoding.width)
-
-    def _given_names(self) -> Array | None:
-        """A name for each of those, if X had names."""
-        if (encoding := getattr(self, "encoding_", None)) is not None:
-            return np.array(encoding.feature_names, object)
-        return getattr(self, "feature_names_in_", None)
 
     def _begin(self, X: Any) -> tuple[Control, list[Array]]:
         """Start a fit's clock, and take what is needed of the old model before it changes."""

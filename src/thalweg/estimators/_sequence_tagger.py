@@ -14,8 +14,10 @@ from thalweg._checks import as_seed, check_choice, check_positive, check_share
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators import _tagged as tagged
+from thalweg.estimators._chain_folds import choose
 from thalweg.estimators._chain_model import ChainModel
 from thalweg.estimators._decoding import Decoder
+from thalweg.estimators._folds import DEFAULT_FOLDS, Split, check_folds, splits
 from thalweg.estimators._monitor import Monitor
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows, choose_rows
@@ -24,6 +26,7 @@ from thalweg.formats._template import Template
 from thalweg.formats._tokens import Attributes, edges_of, in_sequences
 from thalweg.losses._chain import ChainHinge, ChainLikelihood
 from thalweg.matrix._pairs import Pairs
+from thalweg.matrix._threads import Threads
 from thalweg.objectives._chain import ChainObjective
 from thalweg.objectives._sequences import Chains, Sequences
 from thalweg.penalties import Penalty
@@ -47,7 +50,8 @@ class SequenceTagger(ChainModel):
     Args:
         loss: "crf" is minus the logarithm of the true path's probability. "hinge" is the
             structured SVM, with a margin of 1 for each wrong tag.
-        C: The weight of the loss, which is summed over sequences. None is 1, or 0.1 for "hinge".
+        C: The weight of the loss, which is summed over sequences. None is 1, or 0.1 for "hinge",
+            and "auto" chooses it by `cv`.
         tol: The relative gap to reach. None is 1e-4, or 0.02 for "hinge", which converges slowly.
         pairs: "seen" weights only the pairs of an attribute and a tag that training has, and
             "all" weights every pair.
@@ -67,7 +71,7 @@ class SequenceTagger(ChainModel):
 
     loss: str = field(default="crf", kw_only=False)
     penalty: str | Penalty | None = "l2"
-    C: float | None = None
+    C: float | str | None = None
     l1_ratio: float = 0.5
     tol: float | None = None  # type: ignore[assignment]
     pairs: str = "seen"
@@ -77,6 +81,7 @@ class SequenceTagger(ChainModel):
     validation_fraction: float = 0.1
     n_iter_no_change: int | None = 10
     scoring: str | Callable[..., float] | None = None
+    cv: Any = DEFAULT_FOLDS
 
     @all_or_nothing
     def fit(
@@ -107,6 +112,10 @@ class SequenceTagger(ChainModel):
         self.classes_ = tagged.classes_of(tags, by_token > 0, edges)
         codes = tagged.tag_numbers(tags, self.classes_).clip(0).astype(np.uint16)
         pairs = self._choose_pairs(attributes, codes, by_token)
+        self.C_, self.Cs_, self.cv_scores_ = self._setting("C"), None, None
+        if isinstance(self.C_, str):
+            rows = Rows(attributes, in_sequences(tags, edges), weights)
+            self.C_, _, self.Cs_, self.cv_scores_ = choose(self, rows, codes, control)
         if held_out is not None:
             control = replace(control, validation=self._watch(pairs, held_out))
         warm = self.warm_start and np.array_equal(old_classes, self.classes_)
@@ -127,7 +136,8 @@ class SequenceTagger(ChainModel):
         check_choice("loss", self.loss, _LOSSES)
         super()._check_settings()
         settings.as_penalty(self.penalty, self.l1_ratio)
-        check_positive("C", self.C, optional=True)
+        settings.check_cost(self._setting("C"))
+        check_folds(self.cv)
         check_choice("pairs", self.pairs, ("seen", "all"))
         check_positive("min_count", self.min_count, whole=True)
         check_positive("n_iter_no_change", self.n_iter_no_change, whole=True, optional=True)
@@ -149,13 +159,18 @@ class SequenceTagger(ChainModel):
         linked = not self.template_ or Template.parse(self.template_, self.n_columns_).transitions
         return tagged.laid_out(chosen, np.full((n_tags + 1, n_tags), linked))
 
-    def _solve(self, chains: Chains, weights: Array, w: Array | None, control: Control) -> Array:
-        solver, penalty = as_solver(self.solver), settings.as_penalty(self.penalty, self.l1_ratio)
-        whole = Sequences.of(
-            chains, _LOSSES[self.loss](), settings.row_costs(self._setting("C"), weights)
+    def _objective(self, chains: Chains, costs: Array, threads: Threads) -> ChainObjective:
+        whole = Sequences.of(chains, _LOSSES[self.loss](), costs)
+        f = ChainObjective.in_memory(
+            whole, settings.as_penalty(self.penalty, self.l1_ratio), threads
         )
+        check_applies(as_solver(self.solver), f)
+        return f
+
+    def _solve(self, chains: Chains, weights: Array, w: Array | None, control: Control) -> Array:
+        solver, costs = as_solver(self.solver), settings.row_costs(self.C_, weights)
         with self._threads() as threads, Monitor(self.callback, bool(self.verbose)) as monitor:
-            check_applies(solver, f := ChainObjective.in_memory(whole, penalty, threads))
+            f = self._objective(chains, costs, threads)
             monitor.expect([math.inf])
             start = Iterate(f.null, guess=math.inf) if w is None else Iterate(f.at(w))
             control = replace(control, observe=partial(monitor.observe, 0))
@@ -167,6 +182,10 @@ class SequenceTagger(ChainModel):
         weights = tagged.sequence_weights(rows.weights, edges_of(rows.y))
         seed = as_seed(self.random_state)
         return choose_rows(np.zeros(len(weights), np.intp), weights, fraction, seed, "sequence")
+
+    def _splits(self, rows: Rows) -> list[Split]:
+        rows = rows._replace(weights=tagged.sequence_weights(rows.weights, edges_of(rows.y)))
+        return splits(self.cv, rows, as_seed(self.random_state))
 
     def _validation(self, given: Rows, lexicon: Lexicon) -> Rows | None:
         if all(part is None for part in given):

@@ -10,7 +10,7 @@ import numpy as np
 from thalweg._checks import as_seed, check_positive, check_share
 from thalweg._types import Array
 from thalweg.estimators import _settings as settings
-from thalweg.estimators._choosing import choose, mean_weights
+from thalweg.estimators._choosing import choose, mean_weights, reach_of
 from thalweg.estimators._fitting import Plan, Problem
 from thalweg.estimators._folds import DEFAULT_FOLDS, Split, check_folds, splits
 from thalweg.estimators._linear_model import LinearModel
@@ -23,6 +23,7 @@ from thalweg.matrix._wrap import as_matrix
 from thalweg.penalties import Penalty
 from thalweg.penalties._penalty import Tailored
 from thalweg.solvers._driver import Control, Validation
+from thalweg.tuning._search import Reach
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -106,7 +107,7 @@ class Supervised(LinearModel):
         control, old = self._begin(given.X)
         rows, held_out = self._split(self._checked(given, training=True, reset=True), validation)
         with self._threads() as threads:
-            X = as_matrix(rows.X, bool(getattr(self, "fit_intercept", True)), threads)
+            X = self._matrix(rows, threads)
             old = self._settle_C(X, rows, control, threads) or old
             plan, problems = self._pose(X, rows, control)
             plan = self._before_solving(plan, rows, early=held_out is not None)
@@ -118,6 +119,12 @@ class Supervised(LinearModel):
         self.n_samples_seen_ = int(np.count_nonzero(rows.weights))
         self._warn_if_short()
         return self
+
+    def _matrix(self, rows: Rows, threads: Threads) -> Matrix:
+        return as_matrix(rows.X, bool(getattr(self, "fit_intercept", True)), threads)
+
+    def _reach(self, plan: Plan, problems: list[Problem], threads: Threads) -> Reach:
+        return reach_of(plan, problems, threads)
 
     def _settle_C(self, X: Matrix, rows: Rows, control: Control, threads: Threads) -> list[Array]:
         """Set `C_`. Return weights to start from, if there was a search."""

@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.losses._elementary import exp, log
 from thalweg.matrix._compile import compiled_methods, kernel, summing
+from thalweg.matrix._elementary import exp, log
 from thalweg.matrix._lanes import (
     LANES,
     aligned,

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from thalweg._types import EPSILON, Array
-from thalweg.losses._elementary import exp, log1p, times_log
 from thalweg.losses._loss import Loss, flat
 from thalweg.matrix._compile import compiled_methods, exact_kernel
+from thalweg.matrix._elementary import exp, log1p, times_log
 from thalweg.matrix._matrix import RowCurvature
 
 # A dual step ends once Newton's correction to a log-probability is this small. The error left

@@ -8,10 +8,10 @@ import numpy as np
 import scipy
 
 from thalweg._types import EPSILON, Array
-from thalweg.losses._elementary import exp, log, log1p, times_log
 from thalweg.losses._logistic import CLOSE_ENOUGH, MOST_STEPS
 from thalweg.losses._loss import Loss
 from thalweg.matrix._compile import compiled_methods, exact_kernel
+from thalweg.matrix._elementary import exp, log, log1p, times_log
 from thalweg.matrix._matrix import RowCurvature
 
 _SMALLEST = 1e-300  # Stands for a probability of 0 under a logarithm.

@@ -32,10 +32,12 @@ def inverse(matrix: Array) -> Operator:
         shift *= 100
     values, vectors = np.linalg.eigh(np.nan_to_num(matrix, posinf=0, neginf=0))
     values = np.maximum(np.abs(values), _LEAST_EIGENVALUE)
-    return lambda v: scale * (vectors @ ((scale * v) @ vectors / values))
+    return lambda v: (scale * ((scale * v.T) @ vectors / values @ vectors.T)).T
 
 
 def _solve(factor: Array, scale: Array, v: Array) -> Array:
     """LAPACK's own solve is made for many vectors, and takes several times as long for one."""
+    if v.ndim == 2:
+        return np.asarray(scale[:, None] * lapack.dpotrs(factor, scale[:, None] * v, lower=True)[0])
     half = blas.dtrsv(factor, scale * v, lower=True)
     return np.asarray(scale * blas.dtrsv(factor, half, lower=True, trans=True))

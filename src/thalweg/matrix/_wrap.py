@@ -28,6 +28,10 @@ def as_matrix(X: Any, intercept: bool, threads: Threads, streamed: bool = False)
     return matrix
 
 
+def as_dense(X: Any) -> Any:
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
 def bad_entry(X: Any, row: int) -> ValueError:
     """The error for a row that has given no finite result."""
     entries = sparse.coo_array(X[row : row + 1])

@@ -55,7 +55,7 @@ def _under_ridge(point: "LinearPoint", dual: Dual) -> Bound:
     mass, reach = f.blocks.sum(_sizes, f.shards, dual)
     w, v = point.w[f.penalised], _pulled_back(point, dual)[f.penalised]
     spread, error = float(v @ v) / 2, precision * reach
-    if (balanced := _balanced(f, dual, precision * mass)) is None:
+    if (balanced := rebalance(f, dual, precision * mass)) is None:
         return _NOTHING
     if balanced is not dual:
         intercept = point.w.reshape(f.shape)[-1]
@@ -72,7 +72,7 @@ def _under_any(point: "LinearPoint", dual: Dual) -> Bound:
     balanced: Dual | None
     if len(f.flat_columns):
         balanced, located = settled(point, dual)
-    elif (balanced := _balanced(f, dual, _rounding.precision(f.profile.n_rows) * mass)) is None:
+    elif (balanced := rebalance(f, dual, _rounding.precision(f.profile.n_rows) * mass)) is None:
         return _NOTHING
     pull = -_pulled_back(point, balanced)
     if f.null_intercept is not None and not len(f.flat_columns):
@@ -143,7 +143,7 @@ def best_multiple(gain: float, spread: float) -> float:
     return gain / spread * gain / 4 if gain > 0 and spread > 0 else 0.0
 
 
-def _balanced(f: "LinearObjective", dual: Dual, tolerance: float) -> Dual | None:
+def rebalance(f: "LinearObjective", dual: Dual, tolerance: float) -> Dual | None:
     """Dual variables near these with Σ cu = 0, if there is an intercept to require it."""
     if f.null_intercept is None:
         return dual

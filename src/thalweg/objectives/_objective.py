@@ -34,6 +34,7 @@ class Trait(enum.Enum):
     TERMS = "a sum of terms that it can sample"
     PROXIMAL = "terms on which a plain step can be proximal"
     FREE = "weights without bounds or an l1 penalty"
+    EXPANSION = "a kernel machine, without landmarks"
     PATHS = "a tagger's hinge loss, under l2 or elasticnet"
 
 

@@ -3,6 +3,7 @@
 from thalweg.solvers._adaptive_steps import Adadelta, Adagrad, Adam, RMSprop
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
+from thalweg.solvers._block_ascent import BlockAscent
 from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
 from thalweg.solvers._frank_wolfe import FrankWolfe
@@ -41,6 +42,7 @@ __all__ = [
     "Armijo",
     "AugmentedLagrangian",
     "Auto",
+    "BlockAscent",
     "CoordinateDescent",
     "Exact",
     "FletcherReeves",

@@ -11,6 +11,7 @@ from thalweg.objectives._objective import Trait
 from thalweg.objectives._smoothing import natural_width
 from thalweg.solvers._adaptive_newton import CG_PASSES, AdaptiveNewton
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
+from thalweg.solvers._block_ascent import BlockAscent
 from thalweg.solvers._dual_ascent import DCA, sparse_firmness
 from thalweg.solvers._frank_wolfe import FrankWolfe
 from thalweg.solvers._lbfgs import LBFGS, OWLQN
@@ -48,8 +49,8 @@ class Auto(Solver):
         if isinstance(start.point.objective, ChainObjective):
             yield from _for_chains(start)
             return
-        if Trait.LINEAR not in start.point.objective.traits:
-            yield from LBFGS().signed(start)
+        if Trait.LINEAR not in (traits := start.point.objective.traits):
+            yield from (BlockAscent() if Trait.EXPANSION in traits else LBFGS()).signed(start)
             return
         f = cast(LinearObjective, start.point.objective)
         if not QR.lacks(f) and _can_afford_qr(f):

@@ -8,6 +8,7 @@ from thalweg.objectives._objective import Objective
 from thalweg.solvers._adaptive_steps import Adadelta, Adagrad, Adam, RMSprop
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
+from thalweg.solvers._block_ascent import BlockAscent
 from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
 from thalweg.solvers._frank_wolfe import FrankWolfe
@@ -33,7 +34,7 @@ _KINDS: tuple[type[Solver], ...] = (
     *(SGD, Momentum, Nesterov, Adagrad, Adadelta, RMSprop, Adam),
     *(SVRG, SAGA, StochasticLBFGS),
     *(DCA, SDCA, AugmentedLagrangian, Subgradient),
-    *(CoordinateDescent, ProxNewton, OWLQN, QR, FrankWolfe),
+    *(CoordinateDescent, ProxNewton, OWLQN, QR, FrankWolfe, BlockAscent),
 )
 SOLVERS = {kind.name: kind for kind in _KINDS}
 

@@ -47,6 +47,7 @@ class Report:
         n_passes: How many times the data was read.
         seconds: Wall time.
         trace: The moments at which the gap was measured, or with a validation set all iterations.
+        approximation: What stood in for the problem, if anything. The gap is that one's.
     """
 
     objective: float
@@ -59,3 +60,4 @@ class Report:
     n_passes: float
     seconds: float
     trace: tuple[Progress, ...] = field(repr=False)
+    approximation: str | None = field(default=None, repr=False)

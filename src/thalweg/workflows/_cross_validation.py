@@ -10,8 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import _safe_indexing
 
 from thalweg.estimators._rows import Rows
-from thalweg.workflows._metrics import metrics_of
+from thalweg.estimators._sequence_tagger import SequenceTagger
+from thalweg.workflows._metrics import metrics_of, tagging_metrics
 
+_NOT_METRICS = "n_rows", "n_sequences", "n_tokens", "support", "types"
 _OF_ROWS = "X", "y", "sample_weight", "qid", "offset"
 
 
@@ -23,7 +25,8 @@ def cross_validate(estimator: Any, arguments: Mapping[str, Any]) -> list[dict[st
     X, y, weights, qid, offset = map(arguments.get, _OF_ROWS)
     model, results = clone(estimator), []
     given = Rows(X, y, weights, offset if qid is None else qid)
-    for counts, held in model._splits(model._checked(given, training=True, reset=True)):
+    tags = isinstance(model, SequenceTagger)
+    for counts, held in model._splits(given if tags else model._checked(given, True, reset=True)):
         train, test = (
             {key: _safe_indexing(arguments[key], rows) for key in arguments.keys() & _OF_ROWS}
             for rows in (np.flatnonzero(counts), held)
@@ -31,13 +34,20 @@ def cross_validate(estimator: Any, arguments: Mapping[str, Any]) -> list[dict[st
         with warnings.catch_warnings(action="ignore"):  # The last fit will remark on the rows.
             warnings.simplefilter("default", ConvergenceWarning)
             model = clone(estimator).fit(**{**arguments, **train})
-            features = model._features(test["X"], reset=False)
-            results.append(
-                metrics_of(model._bare(), features, *map(test.get, ("y", "qid", "offset")))
-            )
-    columns = {name: [each.get(name, np.nan) for each in results] for name in results[0]}
+            results.append(_metrics(model, *map(test.get, ("X", "y", "qid", "offset"))))
+    columns = {
+        name: [each.get(name, np.nan) for each in results]
+        for name in results[0]
+        if name not in _NOT_METRICS
+    }
     return [
         {"metric": name, "mean": float(np.mean(values)), "deviation": float(np.std(values))}
         for name, values in columns.items()
-        if np.isfinite(values).all() and not name.startswith("n_")
+        if np.isfinite(values).all()
     ]
+
+
+def _metrics(model: Any, X: Any, y: Any, qid: Any, offset: Any) -> dict[str, Any]:
+    if isinstance(model, SequenceTagger):
+        return tagging_metrics(y, model.predict(X))
+    return metrics_of(model._bare(), model._features(X, reset=False), y, qid, offset)

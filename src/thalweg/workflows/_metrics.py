@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from sklearn import metrics
+from sklearn.base import is_classifier, is_regressor
 
 import thalweg.metrics as ours
 from thalweg._types import Array
-from thalweg.estimators._classifier import Labelled
 from thalweg.estimators._labels import as_indicator, class_numbers
 from thalweg.estimators._linear_ranker import METRICS, LinearRanker
-from thalweg.estimators._linear_regressor import LinearRegressor, check_targets
+from thalweg.estimators._linear_regressor import check_targets
 from thalweg.estimators._ordinal_classifier import OrdinalClassifier
 from thalweg.estimators._taxonomy_classifier import TaxonomyClassifier
 from thalweg.metrics._tagging import marks_spans
@@ -27,9 +27,9 @@ def metrics_of(
     """Those that suit the model. One that these rows leave undefined is not finite."""
     if getattr(model, "multilabel_", None):
         results = _multilabel(model, X, y)
-    elif isinstance(model, Labelled):
+    elif is_classifier(model):
         results = _labels(model, X, y)
-    elif isinstance(model, LinearRegressor):
+    elif is_regressor(model):
         results = _regression(model, X, y, offset)
     elif isinstance(model, LinearRanker):
         results = _ranking(model.predict(X), y, qid)
@@ -49,7 +49,7 @@ def tagging_metrics(y: Any, predicted: Any) -> dict[str, Any]:
     return results
 
 
-def _labels(model: Labelled, X: Any, y: Array) -> Metrics:
+def _labels(model: Any, X: Any, y: Array) -> Metrics:
     """A label that the model does not know counts as an error."""
     truth, predicted = class_numbers(model.classes_, y), model._codes(X)
     results = {
@@ -68,7 +68,7 @@ def _labels(model: Labelled, X: Any, y: Array) -> Metrics:
     if hasattr(model, "predict_log_proba"):
         results["log_loss"] = -model.predict_log_proba(X)[np.arange(len(y)), truth].mean()
     if len(model.classes_) == 2 and np.ptp(truth) > 0:
-        results["roc_auc"] = metrics.roc_auc_score(truth, model.decision_function(X))
+        results["roc_auc"] = metrics.roc_auc_score(truth, model._scores(X))
     return results
 
 
@@ -93,8 +93,8 @@ def _multilabel(model: Any, X: Any, y: Any) -> Metrics:
     }
 
 
-def _regression(model: LinearRegressor, X: Any, y: Array, offset: Array | None) -> Metrics:
-    predicted = model.predict(X, offset)
+def _regression(model: Any, X: Any, y: Array, offset: Array | None) -> Metrics:
+    predicted = model.predict(X) if offset is None else model.predict(X, offset)
     if y.size != predicted.size:
         raise ValueError(
             f"The model has {np.size(model.intercept_)} targets a row, but the data has not."
@@ -103,7 +103,7 @@ def _regression(model: LinearRegressor, X: Any, y: Array, offset: Array | None) 
     results = {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.mean(np.abs(errors))}
     if len(y) > 1 and np.isfinite(predicted).all():
         results["r2"] = metrics.r2_score(y, predicted)
-    if model.loss != "custom":
+    if getattr(model, "loss", "custom") != "custom":
         check_targets(loss := model._loss(), y)
         results["mean_loss"] = np.mean(
             loss.evaluate(model._linear(X, offset).ravel(), y.ravel())[0]

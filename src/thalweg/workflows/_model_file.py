@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from scipy import sparse
 from scipy.optimize import Bounds
 from sklearn.utils.validation import check_is_fitted
 
@@ -30,10 +31,12 @@ _ESTIMATORS = {
     for kind in (
         *(thalweg.LinearClassifier, thalweg.LinearRegressor, thalweg.OrdinalClassifier),
         *(thalweg.LinearRanker, thalweg.TaxonomyClassifier, thalweg.LinearOneClassSVM),
-        thalweg.SequenceTagger,
+        *(thalweg.SequenceTagger, thalweg.KernelClassifier, thalweg.KernelRegressor),
+        *(thalweg.GaussianProcessClassifier, thalweg.GaussianProcessRegressor),
     )
 }
 _CODE = ("callback", "scoring")
+_CSR = "data", "indices", "indptr"
 _LABEL_ATTRIBUTES = ("classes_", "feature_names_in_", "levels_", "nodes_")
 
 
@@ -57,6 +60,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         for name, value in fitted.items()
         if isinstance(value, np.ndarray) and name not in _LABEL_ATTRIBUTES
     }
+    for name, value in fitted.items():
+        if sparse.issparse(value):
+            arrays |= {f"{name}.{part}": getattr(value, part) for part in _CSR}
     header = {
         "format": FORMAT_VERSION,
         "written_by": thalweg.__version__,
@@ -92,10 +98,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
-def _rebuild(header: Any, arrays: Mapping[str, Array]) -> Any:
+def _rebuild(header: Any, arrays: dict[str, Array]) -> Any:
     settings = {name: _unpack_setting(name, value) for name, value in header["settings"].items()}
     model = _ESTIMATORS[header["estimator"]](**settings)
-    fitted = {name: _unpack_fitted(name, value) for name, value in header["fitted"].items()}
+    fitted = {name: _unpack_fitted(name, value, arrays) for name, value in header["fitted"].items()}
     for name, value in {**fitted, **arrays}.items():
         if not _is_fitted_name(name):
             raise ValueError(f"{name!r} is not a fitted attribute")
@@ -158,10 +164,17 @@ def _unpack_setting(name: str, value: Any) -> Any:
 def _pack_fitted(name: str, value: Any) -> Any:
     if isinstance(value, Report | Encoding):
         return vars(value)
+    if isinstance(value, sparse.csr_array | sparse.csr_matrix):
+        return {"csr": value.shape}
     return _pack_labels(value) if name in _LABEL_ATTRIBUTES else value
 
 
-def _unpack_fitted(name: str, value: Any) -> Any:
+def _unpack_fitted(name: str, value: Any, arrays: dict[str, Array]) -> Any:
+    """A sparse matrix takes its parts out of the arrays."""
+    if isinstance(value, dict) and "csr" in value:
+        parts: Any = tuple(arrays.pop(f"{name}.{part}") for part in _CSR)
+        (matrix := sparse.csr_array(parts, tuple(value["csr"]))).check_format()
+        return matrix
     if name == "report_":
         return Report(**value | {"trace": tuple(Progress(*entry) for entry in value["trace"])})
     if name == "encoding_" and value is not None:

@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from thalweg._checks import check_positive
 from thalweg._types import Array
+from thalweg.estimators._kernel_machines import KernelMachine
 from thalweg.estimators._supervised import Supervised
 from thalweg.solvers import Report
 from thalweg.workflows import _plots
@@ -52,7 +53,7 @@ def path(estimator: Any, X: Any, y: Any, Cs: Iterable[float] | None = None, **fi
     By default there are 30 values, over the range that C="auto" explores by the estimator's `cv`
     and `scoring`. Further arguments, such as `sample_weight` and `qid`, go to `fit`.
     """
-    if not isinstance(estimator, Supervised):
+    if not isinstance(estimator, Supervised) or isinstance(estimator, KernelMachine):
         raise TypeError(f"path needs a linear model with a C, not a {type(estimator).__name__}.")
     best = None
     if Cs is None:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from thalweg.losses import _elementary
+from thalweg.matrix import _elementary
 
 RANDOM = np.random.default_rng(0)
 NEAR_ZERO = RANDOM.normal(size=5000) * 10.0 ** RANDOM.uniform(-20, -1, 5000)

@@ -1,0 +1,77 @@
+"""C="auto" for a tagger: its folds as the search sees them."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thalweg._checks import as_seed
+from thalweg._types import Array
+from thalweg.estimators._choosing import searching
+from thalweg.estimators._decoding import Decoder
+from thalweg.estimators._folds import Split
+from thalweg.estimators._rows import Rows
+from thalweg.matrix._threads import Threads
+from thalweg.objectives._chain import ChainObjective
+from thalweg.objectives._sequences import Chains
+from thalweg.solvers._catalogue import as_solver
+from thalweg.solvers._driver import Control, solve
+from thalweg.solvers._solver import Iterate
+from thalweg.tuning._search import Choice, Reach, search
+
+if TYPE_CHECKING:
+    from thalweg.estimators._sequence_tagger import SequenceTagger
+
+_FIRST = 1 / 16  # Of the C at which rare attributes act. They are most of a tagger's strength.
+
+
+def choose(model: "SequenceTagger", rows: Rows, codes: Array, control: Control) -> Choice:
+    """X holds `Attributes`, and `codes` each token's tag."""
+    with model._threads() as threads, searching(control) as (control, expired):
+        folds = [_Fold.of(model, rows, codes, split, control) for split in model._splits(rows)]
+        f, null = folds[0].objective, folds[0].objective.null
+        first, most = Reach.of(*null.loss, int(f.whole.lengths.sum()), f.penalty)
+        return search(
+            folds, Reach(max(first, _FIRST * most), most), folds[0].is_smooth, threads, expired
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    model: "SequenceTagger"
+    objective: ChainObjective  # At C = 1.
+    control: Control
+    rows: Rows
+    held: Array
+
+    @classmethod
+    def of(
+        cls, model: "SequenceTagger", rows: Rows, codes: Array, split: Split, control: Control
+    ) -> "_Fold":
+        """It has its own pairs, since which ones were seen gives the held-out tags away."""
+        weights, edges = rows.weights * split.counts, rows.X.edges
+        pairs = model._choose_pairs(rows.X, codes, np.repeat(weights, np.diff(edges)))
+        objective = model._objective(Chains(rows.X.rows, edges, codes, pairs), weights, Threads(1))
+        return cls(model, objective, control, rows, np.sort(split.held))
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.model.scoring is None and self.objective.whole.loss.smooth
+
+    def __call__(self, C: float, w: Array | None) -> tuple[float, Array]:
+        """By default the score is the log-likelihood for each token, or for the hinge accuracy."""
+        whole, model, (X, y, weights, *_) = self.objective.whole, self.model, self.rows
+        f = replace(self.objective, whole=replace(whole, costs=C * whole.costs))
+        start = Iterate(
+            f.null if w is None else f.at(w), guess=math.inf, seed=as_seed(model.random_state)
+        )
+        w, pairs = (
+            solve(as_solver(model.solver), start, self.control)[0].point.w,
+            whole.chains.pairs,
+        )
+        if self.is_smooth:
+            held = replace(whole, chosen=self.held, costs=weights[self.held])
+            return -held.differentiate(w)[0] / float(held.costs @ held.lengths), w
+        predicted = model._best_tags(Decoder(X.take(self.held), pairs, w, pairs.links(w), 1))
+        return model._judge(Rows(None, y, weights).take(self.held), predicted), w

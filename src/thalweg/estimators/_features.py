@@ -1,0 +1,54 @@
+"""From what a user gives as X to features, and what a model remembers of that."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from thalweg._types import Array
+from thalweg.estimators._rows import checked_features
+from thalweg.formats._encoding import Encoding, as_frame
+
+
+class Featured:
+    """An estimator on rows of numbers, or on frames."""
+
+    impute: bool
+    standardize: bool
+
+    def _features(self, X: Any, reset: bool, scan: bool = False) -> Any:
+        """Dense or CSR floats. A frame's columns are found by name, and encoded."""
+        frame = as_frame(X)
+        if reset:
+            self.encoding_ = None
+            if frame is not None and len(frame):
+                self.encoding_ = Encoding.learn(frame, self.impute, self.standardize)
+                self.feature_names_in_ = np.array(frame.columns, object)
+                self.n_features_in_ = len(frame.columns)
+            elif frame is None and (self.impute or self.standardize):
+                raise ValueError("impute and standardize need a table with named columns.")
+        if (encoding := getattr(self, "encoding_", None)) is not None:
+            if frame is not None:
+                return checked_features(self._bare(), encoding.apply(frame), reset=False, scan=scan)
+            if not encoding.is_plain:
+                raise ValueError("The model encodes its columns, so X must be a frame with names.")
+        return checked_features(self, X, reset, scan)
+
+    def _bare(self) -> Self:
+        """A view of the model that takes features as they are once encoded."""
+        model = copy.copy(self)
+        model.n_features_in_, model.encoding_ = self._width, None
+        model.__dict__.pop("feature_names_in_", None)
+        return model
+
+    @property
+    def _width(self) -> int:
+        """How many weights a score has."""
+        encoding = getattr(self, "encoding_", None)
+        return int(self.n_features_in_ if encoding is None else encoding.width)
+
+    def _given_names(self) -> Array | None:
+        """A name for each of those, if X had names."""
+        if (encoding := getattr(self, "encoding_", None)) is not None:
+            return np.array(encoding.feature_names, object)
+        return getattr(self, "feature_names_in_", None)

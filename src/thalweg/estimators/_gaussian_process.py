@@ -1,0 +1,317 @@
+"""Gaussian processes with an rbf covariance, whose hyperparameters are fitted by gradient."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import expit, ndtr
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from thalweg._checks import check_choice, check_positive
+from thalweg._types import Array
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._features import Featured
+from thalweg.estimators._labels import as_labels, distinct, encode
+from thalweg.estimators._rollback import all_or_nothing
+from thalweg.estimators._rows import Rows, finite
+from thalweg.matrix._matrix import slices
+from thalweg.matrix._similarity import Similarity
+from thalweg.matrix._threads import Threads, serial_blas
+from thalweg.matrix._wrap import as_dense
+from thalweg.objectives import _evidence as evidence
+from thalweg.objectives._box import Box
+from thalweg.solvers._advice import warn
+from thalweg.tuning._descent import descend
+
+Criterion = Callable[[Array, Array], tuple[float, Array]]
+"""From K and the logarithms of the variances, to a loss and its derivatives in K."""
+
+_SQUARES = 7  # A fit holds up to so many matrices of the rows' number squared.
+_REACH = math.log(1e5)  # How far the logarithm of a length scale or a variance may move.
+_LEAST_THREADED = 1500  # Rows. With fewer, BLAS's threads wait more than they work.
+_PANEL_ENTRIES = 2**22
+_SCOUTED, _SCOUTS = 1000, 4  # From so many rows on, a start is found on every fourth.
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GaussianProcess(Featured, BaseEstimator):
+    """The covariance is amplitude·exp(-Σ ((x - x')/length_scale)²/2)."""
+
+    _alternative: ClassVar[str]
+
+    length_scale: Any = None
+    amplitude: float | None = None
+    per_feature: bool = True
+    criterion: str | None = "likelihood"
+    tol: float = 1e-6
+    max_iter: int = 200
+    memory: float = 2**32
+    n_jobs: int | None = None
+    impute: bool = False
+    standardize: bool = False
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the hyperparameters, and then the posterior."""
+        self._begin(X, y)
+        small = len(self.X_train_) < _LEAST_THREADED or self.n_jobs == 1
+        with serial_blas() if small else contextlib.nullcontext():
+            self._fit(y)
+        return self
+
+    def _fit(self, y: Any) -> None:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def _check_settings(self) -> None:
+        check_choice("criterion", self.criterion, ("likelihood", "loo", None))
+        check_choice("per_feature", self.per_feature, (True, False))
+        for name in ("amplitude", "noise"):
+            check_positive(name, getattr(self, name, None), optional=True)
+        check_positive("tol", self.tol)
+        check_positive("max_iter", self.max_iter, whole=True)
+        check_positive("memory", self.memory)
+
+    def _begin(self, X: Any, y: Any) -> None:
+        """Keep the rows, and set the length scales to where they start."""
+        self._check_settings()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        self.index_base_ = getattr(X, "index_base", None)
+        X = self._features(X, reset=True, scan=True)
+        if (needed := 8 * X.shape[0] * (_SQUARES * X.shape[0] + 3 * X.shape[1])) > self.memory:
+            raise ValueError(
+                f"A Gaussian process on {X.shape[0]:,} rows needs {needed / 1e9:.3g} GB, more than "
+                f"memory allows: use {self._alternative}, or fewer rows."
+            )
+        self.X_train_ = np.array(as_dense(X), np.float64, order="C")
+        if self.length_scale is None:
+            spreads = self.X_train_.var(axis=0) * (np.ptp(self.X_train_, axis=0) > 0)
+            spreads = np.count_nonzero(spreads) * spreads if self.per_feature else spreads.sum()
+            scales = np.sqrt(np.where(spreads > 0, spreads, 1.0))
+        else:
+            settings.check_labelled("length_scale", self.length_scale, self._given_names())
+            scales = settings.as_floats("length_scale", self.length_scale)
+        if (
+            scales.shape not in ((), X.shape[1:])
+            or not ((scales > 1e-150) & (scales < 1e150)).all()
+        ):
+            raise ValueError(
+                f"length_scale must be one or {X.shape[1]} numbers of a moderate size."
+            )
+        self.length_scale_ = np.full(X.shape[1], scales)
+
+    def _optimise(
+        self, variances: list[float], criterion_on: Callable[[slice], Criterion]
+    ) -> list[float]:
+        """Set the length scales. Return the amplitude and any further variances."""
+        groups = np.arange(self._width) * self.per_feature
+        base, count = self.length_scale_, len(variances)
+        x = np.append(np.log(variances), np.zeros(groups[-1] + 1))
+        box = Box(x - _REACH, x + _REACH)
+
+        def function_on(rows: slice) -> Callable[[Array], tuple[float, Array]]:
+            X, criterion = np.ascontiguousarray(self.X_train_[rows]), criterion_on(rows)
+
+            def function(x: Array) -> tuple[float, Array]:
+                self.length_scale_, self.amplitude_ = (
+                    base * np.exp(x[count:])[groups],
+                    math.exp(x[0]),
+                )
+                value, pulls = criterion(K := self._covariance(X, X), x[:count])
+                by_noise = np.trace(pulls) * np.exp(x[1:count])
+                pulls *= K
+                by_scale = np.bincount(groups, -2 * self._similarity.slopes(X, pulls))
+                return value / len(X), np.hstack([pulls.sum(), by_noise, by_scale]) / len(X)
+
+            return function
+
+        n_steps = self.max_iter * (self.criterion is not None)
+        if n_steps and len(self.X_train_) >= _SCOUTED:
+            x, _ = descend(function_on(slice(None, None, _SCOUTS)), x, box, 100 * self.tol, n_steps)
+        x, self.report_ = descend(function_on(slice(None)), x, box, self.tol, n_steps)
+        self.length_scale_, self.n_iter_ = base * np.exp(x[count:])[groups], self.report_.n_iter
+        if n_steps and not self.report_.converged:
+            warn(f"The hyperparameters still moved after {self.max_iter} steps: raise max_iter.")
+        return list(np.exp(x[:count]).tolist())
+
+    @property
+    def _similarity(self) -> Similarity:
+        return Similarity("rbf", 0.5 / self.length_scale_**2)
+
+    def _covariance(self, X: Any, others: Array) -> Array:
+        with Threads(self.n_jobs) as threads:
+            K = self._similarity.between(X, others, threads).block(None, np.arange(len(others)))
+        return np.multiply(K, self.amplitude_, out=K)
+
+    def _keep(self, posteriors: list[evidence.Posterior], loss: float) -> None:
+        self.coef_, self.precisions_ = np.array(
+            [(p.coefficients, p.roots**2) for p in posteriors]
+        ).swapaxes(0, 1)
+        self.log_marginal_likelihood_, self._factors = -loss, [p.factor for p in posteriors]
+
+    def _scores(self, X: Any) -> Array:
+        return np.asarray(self._moments(X, deviations=False)[0] + getattr(self, "intercept_", 0.0))
+
+    def _moments(self, X: Any, deviations: bool) -> tuple[Array, Array]:
+        """The latent functions' means, and their deviations if they are wanted, a column each."""
+        check_is_fitted(self)
+        X, roots = self._features(X, reset=False, scan=True), np.sqrt(self.precisions_)
+        if deviations and not hasattr(self, "_factors"):  # A model file has none.
+            K = self._covariance(self.X_train_, self.X_train_)
+            self._factors = [evidence.factored(K, each) for each in roots]
+        means, variances = np.zeros((2, X.shape[0], len(roots)))
+        for part in slices(X.shape[0], max(_PANEL_ENTRIES // len(self.X_train_), 1)):
+            K = self._covariance(X[part], self.X_train_)
+            means[part] = K @ self.coef_.T
+            for k, factor in enumerate(self._factors if deviations else []):
+                known = solve_triangular(factor, (K * roots[k]).T, lower=True, check_finite=False)
+                variances[part, k] = self.amplitude_ - np.einsum("ij,ij->j", known, known)
+        return means, np.sqrt(np.maximum(variances, 0))
+
+    def _check_loaded(self) -> None:
+        shape = len(self.coef_), len(self.X_train_)
+        shapes = {
+            "X_train_": (shape[1], self._width),
+            "length_scale_": (self._width,),
+            "coef_": shape,
+            "precisions_": shape,
+        }
+        for name, expected in shapes.items():
+            if getattr(self, name).shape != expected or not np.isfinite(getattr(self, name)).all():
+                raise ValueError("its weights do not match its rows, or are not finite")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GaussianProcessRegressor(RegressorMixin, GaussianProcess):
+    """y is its own mean, plus a smooth random function, plus Gaussian noise.
+
+    Args:
+        length_scale: A number, or one for each feature. By default it comes from their spreads.
+        amplitude: The function's variance. By default, y's.
+        noise: The noise's variance. By default, a tenth of y's.
+        per_feature: Whether each feature's length scale is fitted apart, or all by one factor.
+        criterion: What those three are fitted by, starting from the values above: the marginal
+            "likelihood", or "loo" for each row's density given the others. None keeps them.
+        tol: Stop once three steps gain less than this for each row.
+        memory: The bytes that a fit may take. It needs about 56·n².
+        impute, standardize: As for `LinearClassifier`.
+
+    Attributes:
+        length_scale_, amplitude_, noise_: As fitted, in the units of X and y.
+        log_marginal_likelihood_: The logarithm of the density of y.
+        report_: On the descent. Its objective is the criterion's loss for each row.
+        X_train_, coef_, intercept_: The mean is the intercept plus covariances times `coef_`.
+    """
+
+    _alternative = "KernelRegressor"
+
+    noise: float | None = None
+
+    def _fit(self, y: Any) -> None:
+        y = Rows(self.X_train_, None).weighted(finite("y", as_labels(y))).y
+        self.intercept_, spread = float(y.mean()), float(y.var()) or 1.0
+        y, omitting = y - self.intercept_, self.criterion == "loo"
+
+        def criterion_on(rows: slice) -> Criterion:
+            return lambda K, x: evidence.regression_criterion(K, y[rows], math.exp(x[1]), omitting)
+
+        start = [self.amplitude or spread, self.noise or spread / 10]
+        self.amplitude_, self.noise_ = self._optimise(start, criterion_on)
+        posterior, loss = evidence.regress(
+            self._covariance(self.X_train_, self.X_train_), y, self.noise_
+        )
+        self._keep([posterior], loss)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The means, and with `return_std` the deviations of new observations, noise included."""
+        means, deviations = (part.ravel() for part in self._moments(X, return_std))
+        means += self.intercept_
+        return (means, np.hypot(deviations, math.sqrt(self.noise_))) if return_std else means
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GaussianProcessClassifier(ClassifierMixin, GaussianProcess):
+    """The log-odds are a smooth random function, under Laplace's approximation.
+
+    More than two classes are each set against the rest, and share their hyperparameters. The
+    arguments and attributes are those of `GaussianProcessRegressor`, without a noise or an
+    intercept. The amplitude starts from 1, and "loo" is an approximate leave-one-out log loss.
+    """
+
+    _alternative = "KernelClassifier with loss='logistic'"
+
+    def _fit(self, y: Any) -> None:
+        classes, codes = distinct(as_labels(y))
+        self.classes_, _ = encode(Rows(self.X_train_, None).weighted(codes), classes, None)
+        signs = np.where(codes == np.arange(len(classes) == 2, len(classes))[:, None], 1.0, -1.0)
+
+        def criterion_on(rows: slice) -> Criterion:
+            starts = np.zeros_like(signs[:, rows])
+
+            def criterion(K: Array, _: Array) -> tuple[float, Array]:
+                total, pulls = 0.0, np.zeros_like(K)
+                for own, start in zip(signs[:, rows], starts, strict=True):
+                    posterior, loss = evidence.laplace(K, own, start)
+                    start[:] = posterior.coefficients
+                    loss, more = evidence.classification_criterion(
+                        K, own, posterior, loss, self.criterion == "loo"
+                    )
+                    total, pulls = total + loss, np.add(pulls, more, out=pulls)
+                return total, pulls
+
+            return criterion
+
+        (self.amplitude_,) = self._optimise([self.amplitude or 1.0], criterion_on)
+        K = self._covariance(self.X_train_, self.X_train_)
+        posteriors, losses = zip(*(evidence.laplace(K, own, 0 * own) for own in signs), strict=True)
+        self._keep(list(posteriors), sum(losses))
+
+    def predict_proba(self, X: Any) -> Array:
+        """The sigmoid's mean under each latent distribution. Several are then normalised."""
+        means, deviations = self._moments(X, deviations=True)
+        chances = _mean_sigmoid(
+            np.hstack([-means, means]) if means.shape[1] == 1 else means, deviations
+        )
+        return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return np.asarray(np.log(self.predict_proba(X)))
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class."""
+        codes = self._codes(X)
+        return np.asarray(self.classes_[codes])
+
+    def _codes(self, X: Any) -> Array:
+        check_is_fitted(self)
+        if len(self.classes_) == 2:  # The mean's sign tells, which spares the deviations.
+            return (self._scores(X)[:, 0] > 0).astype(np.intp)
+        return np.asarray(self.predict_proba(X).argmax(axis=1))
+
+
+def _mean_sigmoid(means: Array, deviations: Array) -> Array:
+    """The chance that a normal variable exceeds a logistic one, summed over the narrower."""
+    grid = np.linspace(
+        -30, 30, 121
+    )  # The trapezoid rule converges exponentially for such functions.
+    total, narrow = np.zeros_like(means), deviations < 1
+    for x in grid:
+        over_normal = math.exp(-x * x / 2) / math.sqrt(2 * math.pi) * expit(means + deviations * x)
+        over_logistic = expit(x) * expit(-x) * ndtr((means - x) / np.maximum(deviations, 1))
+        total += np.where(narrow, over_normal, over_logistic)
+    return np.asarray(np.clip(total * (grid[1] - grid[0]), 1e-300, 1))

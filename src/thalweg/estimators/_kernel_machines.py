@@ -1,0 +1,268 @@
+"""The linear classifier and regressor, in the space of a kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from thalweg._checks import as_seed, check_between, check_choice, check_positive
+from thalweg._types import Array
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._fitting import Plan, Problem, Solution
+from thalweg.estimators._linear_classifier import LinearClassifier
+from thalweg.estimators._linear_regressor import LinearRegressor
+from thalweg.estimators._rows import Rows
+from thalweg.estimators._supervised import Supervised
+from thalweg.losses import Loss
+from thalweg.matrix._landmarks import Landmarks
+from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._similarity import SIMILARITIES, Gram, Similarity
+from thalweg.matrix._threads import Threads
+from thalweg.matrix._wrap import as_dense, as_matrix
+from thalweg.solvers import Report
+from thalweg.solvers._catalogue import as_solver
+from thalweg.solvers._driver import Control
+from thalweg.tuning._search import Reach
+
+_MOST_EXACT = 100_000  # Rows. An exact fit's time grows with their square.
+_MOST_FACTORED = 3000  # Rows. Beyond, factoring takes longer than dual ascent mostly does.
+_MOST_LANDMARKS = 2000
+_LARGEST = 1e200
+_SQUARES = 4  # Factoring holds so many matrices of the landmarks' size at once.
+
+
+@dataclass(frozen=True, eq=False)
+class _Space:
+    """What a fit needs beside its plan. Without landmarks, the weights are all rows' own."""
+
+    X: Any
+    gram: Gram
+    landmarks: Landmarks | None
+    approximate: bool
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelMachine(Supervised):
+    """`coef_` has a column for each support vector."""
+
+    penalty: Any = field(default="l2", init=False)
+    l1_ratio: float = field(default=0.5, init=False)
+    penalty_weights: Any = field(default=None, init=False)
+    bounds: Any = field(default=None, init=False)
+    warm_start: bool = field(default=False, init=False)
+    kernel: str = "rbf"
+    gamma: Any = "scale"
+    degree: int = 3
+    coef0: float = 1.0
+    n_landmarks: int | None = None
+    memory: float = 2**30
+
+    @available_if(lambda _: False)
+    def partial_fit(self) -> None:
+        """A kernel machine needs all its rows at once."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("kernel", self.kernel, SIMILARITIES)
+        check_positive("degree", self.degree, whole=True)
+        check_between("coef0", self.coef0, 0, np.inf)
+        check_positive("n_landmarks", self.n_landmarks, whole=True, optional=True)
+        check_positive("memory", self.memory)
+
+    def _fit(self, given: Rows, validation: Rows) -> Any:
+        try:
+            return super()._fit(given, validation)
+        finally:
+            self.__dict__.pop("_space", None)
+
+    def _matrix(self, rows: Rows, threads: Threads) -> Matrix:
+        X, live = rows.X, np.flatnonzero(rows.weights)
+        if self.kernel == "precomputed":
+            _check_given(X, threads)
+        self.gamma_ = self._gamma(X, rows.weights, threads)
+        gram, count = (
+            self._similarity.between(X, X, threads),
+            self._count_landmarks(len(live), X.shape[0]),
+        )
+        with np.errstate(over="ignore"):
+            largest = gram.diagonal.max()
+        if not largest < _LARGEST:
+            raise ValueError("The kernel's values overflow: rescale X, or lower gamma or degree.")
+        landmarks, features = None, np.zeros((X.shape[0], 1))
+        if count:
+            chosen = np.random.default_rng(as_seed(self.random_state)).permutation(live)[:count]
+            features = (landmarks := Landmarks.among(gram, np.sort(chosen))).features(gram)
+        self._space = _Space(X, gram, landmarks, 0 < count < len(live))
+        return as_matrix(features, bool(vars(self)["fit_intercept"]), threads)
+
+    def _count_landmarks(self, n_live: int, n_rows: int) -> int:
+        """0 stands for an exact fit by dual ascent."""
+        entries, solver = self.memory / 8, as_solver(self.solver).name
+        affordable = int(min(entries / (2 * n_rows), np.sqrt(entries / (2 * _SQUARES))))
+        if self.n_landmarks is not None:
+            count = min(self.n_landmarks, n_live)
+        elif solver == "block-dca":
+            return 0
+        elif n_live > _MOST_EXACT:
+            count = max(min(affordable, _MOST_LANDMARKS), 1)
+        elif solver == "auto" and not (
+            self._loss().smooth and n_live <= min(affordable, _MOST_FACTORED)
+        ):
+            return 0
+        else:
+            count = n_live
+        if count > affordable:
+            raise ValueError(
+                f"The features of {count:,} landmarks exceed memory={self.memory:,.0f} bytes: "
+                f"raise it, use the solver auto, or give n_landmarks of at most {affordable:,}."
+            )
+        return count
+
+    def _gamma(self, X: Any, weights: Array, threads: Threads) -> Array:
+        n_features = X.shape[1]
+        if self.kernel in ("linear", "precomputed"):
+            return np.ones(n_features)
+        if isinstance(self.gamma, str):
+            check_choice("gamma", self.gamma, ["scale"])
+            matrix, shares = as_matrix(X, self.kernel == "rbf", threads), weights / weights.sum()
+            means = matrix.rmatvec(shares)[:-1] * (self.kernel == "rbf")
+            spread = shares @ matrix.squared_norms - means @ means
+            return np.full(n_features, 1 / spread if spread > 1e-300 else 1.0)
+        settings.check_labelled("gamma", self.gamma, self._given_names())
+        gamma = settings.as_floats("gamma", self.gamma)
+        if gamma.shape not in ((), (n_features,)) or not ((gamma >= 0) & (gamma < np.inf)).all():
+            raise ValueError(
+                f"gamma must be 'scale', or one or {n_features} finite numbers from 0, "
+                f"not {self.gamma!r:.60}."
+            )
+        return np.full(n_features, gamma)
+
+    @property
+    def _similarity(self) -> Similarity:
+        shape = (self.degree, self.coef0) if self.kernel == "poly" else (1, 0.0)
+        return Similarity(self.kernel, self.gamma_, *shape)
+
+    def _gamma_slopes(self, pulls: Array) -> Array:
+        """From a function's derivatives in the whole kernel matrix, which they overwrite."""
+        X = self._space.X
+        pulls *= self._space.gram.block(None, np.arange(len(pulls)))
+        return self._similarity.slopes(as_dense(X), pulls)
+
+    def _plan(
+        self, X: Matrix, costs: Array, loss: Loss, penalty: Any, control: Control, **more: Any
+    ) -> Plan:
+        gram = None if self._space.landmarks else self._space.gram
+        return super()._plan(X, costs, loss, penalty, control, **more, gram=gram)
+
+    def _reach(self, plan: Plan, problems: list[Problem], threads: Threads) -> Reach:
+        """A row can act alone once C times its own similarity nears 1."""
+        if self._space.landmarks:
+            return super()._reach(plan, problems, threads)
+        stiffness = plan.costs @ self._space.gram.diagonal / np.count_nonzero(plan.costs)
+        return Reach(1 / (4 * stiffness or 1.0), 1 / (stiffness or 1.0))
+
+    def _before_solving(self, plan: Plan, rows: Rows, early: bool) -> Plan:
+        self.summary_refusal_: str | None = "it is a kernel machine"
+        return plan
+
+    def _keep(self, solutions: list[Solution], report: Report) -> None:
+        if self._space.approximate:
+            rank = len(solutions[0].weights) - 1
+            report = replace(report, approximation=f"Nyström, with {rank:,} landmarks")
+        super()._keep(solutions, report)
+
+    def _set_weights(self, weights: Sequence[Array]) -> None:
+        X, landmarks = self._space.X, self._space.landmarks
+        if landmarks is None:
+            used = np.column_stack(weights)[:-1].any(axis=1)
+            self.support_ = np.flatnonzero(used) if used.any() else np.arange(1)
+            weights = [part[np.append(self.support_, -1)] for part in weights]
+        else:
+            self.support_ = landmarks.rows
+            weights = [
+                np.concatenate([landmarks.expansion(part[:-1]), part[-1:]]) for part in weights
+            ]
+        self.support_vectors_ = None if self.kernel == "precomputed" else X[self.support_]
+        super()._set_weights(weights)
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes, count = super()._shapes(), len(self.support_)
+        return shapes | {"coef_": (*shapes["coef_"][:-1], count), "gamma_": (self._width,)}
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        self._check_settings()
+        if self.kernel == "precomputed":
+            sound = bool(
+                self.support_.dtype.kind == "i" and np.isin(self.support_, range(self._width)).all()
+            )
+        else:
+            sound = np.shape(self.support_vectors_) == (len(self.support_), self._width)  # type: ignore[arg-type]
+        if not sound:
+            raise ValueError("its support vectors do not match its weights")
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self, "coef_")
+        X, coef = self._features(X, reset=False, scan=True), vars(self)["coef_"]
+        columns = self.support_ if self.support_vectors_ is None else np.arange(coef.shape[-1])
+        with self._threads() as threads, np.errstate(all="ignore"):
+            gram = self._similarity.between(X, self.support_vectors_, threads)
+            scores: Array = gram.times(columns, np.atleast_2d(coef).T) + vars(self)["intercept_"]
+        if not np.isfinite(scores).all():
+            raise ValueError(
+                f"The kernel's values overflow at row {np.argwhere(~np.isfinite(scores))[0, 0]}."
+            )
+        return scores if coef.ndim == 2 else scores.ravel()
+
+
+def _check_given(K: Any, threads: Threads) -> None:
+    if K.shape[0] != K.shape[1]:
+        raise ValueError(f"A precomputed kernel must be square in fit, but has shape {K.shape}.")
+    as_matrix(K, False, threads)  # Which finds any NaN.
+    probe = np.random.default_rng(0).normal(size=K.shape[0])
+    if K.diagonal().min() < 0 or np.linalg.norm(K @ probe - probe @ K) > 1e-4 * np.linalg.norm(
+        K @ probe
+    ):
+        raise ValueError("A precomputed kernel must be symmetric and positive semidefinite.")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelClassifier(KernelMachine, LinearClassifier):
+    """Minimise ½‖f‖² + C·Σ weight·loss(f(x) + b, y) over the functions of a kernel.
+
+    The arguments not listed are those of `LinearClassifier`, but the penalty is always l2.
+
+    Args:
+        kernel: "rbf" is exp(-Σ gamma·(x - x')²), "poly" is (Σ gamma·x·x' + coef0)^degree, and
+            "linear" is x·x'. With "precomputed", X has a column for each training row.
+        gamma: A number, or one for each feature. "scale" is 1 over the sum of the columns'
+            variances, or for "poly" of their mean squares.
+        n_landmarks: Fit Nyström's approximation on so many random rows. By default a fit is exact
+            up to 100,000 rows, and beyond that has as many landmarks as fit, up to 2,000.
+        memory: The bytes that similarities may take. An exact fit needs only about 10 MB of them.
+
+    Attributes:
+        support_, support_vectors_: The training rows that f is made of: their numbers, and copies.
+        coef_: Their coefficients, in a column each.
+        gamma_: For each feature.
+    """
+
+    loss: str | Loss = field(default="hinge", kw_only=False)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelRegressor(KernelMachine, LinearRegressor):
+    """`LinearRegressor` in the space of a kernel, with the further arguments of `KernelClassifier`.
+
+    The default loss gives kernel ridge regression, and "epsilon_insensitive" gives SVR.
+    """
+
+    loss: str | Loss = field(default="squared", kw_only=False)

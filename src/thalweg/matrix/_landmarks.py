@@ -1,0 +1,49 @@
+"""Features whose inner products are the similarities, so that a kernel machine is a linear model.
+
+With K = LLᵀ among some landmark rows, the features are K(X, landmarks)·L⁻ᵀ. That is exact if every
+row is a landmark, and otherwise Nyström's approximation (Williams and Seeger, 2001).
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from thalweg._types import EPSILON, Array
+from thalweg.matrix._similarity import Gram
+
+_NEGATIVE = 1e-5  # Of the diagonal. Not even float32's rounding leaves a residual so far below 0.
+
+
+class Landmarks(NamedTuple):
+    rows: Array
+    factor: Array  # L.
+
+    @classmethod
+    def among(cls, gram: Gram, candidates: Array) -> Self:
+        """All but those that the others explain to within rounding."""
+        block = gram.block(candidates, candidates)
+        diagonal = block.diagonal().copy()
+        negligible = len(block) * EPSILON * diagonal.max()
+        if not negligible > 0:
+            return cls(candidates[:1], np.ones((1, 1)))
+        factor, order, rank, _ = lapack.dpstrf(block.T, negligible, lower=True, overwrite_a=True)
+        left = factor[rank:, :rank]
+        residuals = diagonal[order[rank:] - 1] - np.einsum("ij,ij->i", left, left)
+        if residuals.min(initial=0) < -_NEGATIVE * diagonal.max():
+            raise ValueError("The kernel matrix is not positive semidefinite.")
+        return cls(candidates[order[:rank] - 1], np.tril(factor[:rank, :rank]))
+
+    def features(self, gram: Gram) -> Array:
+        block = gram.block(None, self.rows)
+        return np.asarray(
+            solve_triangular(
+                self.factor, block.T, lower=True, overwrite_b=True, check_finite=False
+            ).T
+        )
+
+    def expansion(self, weights: Array) -> Array:
+        """The landmarks' coefficients that give the same scores as the features' weights."""
+        return np.asarray(
+            solve_triangular(self.factor, weights, trans=1, lower=True, check_finite=False)
+        )

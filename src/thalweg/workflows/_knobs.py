@@ -1,0 +1,140 @@
+"""The hyperparameters that `tune` can turn, as one vector, and the chain rule back to it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thalweg._checks import check_choice
+from thalweg._types import Array
+from thalweg.estimators import _settings as settings
+from thalweg.estimators._classifier import Classifier
+from thalweg.estimators._kernel_machines import KernelMachine
+from thalweg.estimators._labels import class_factors
+from thalweg.estimators._rows import Rows
+from thalweg.objectives._box import Box
+
+NAMES = "C", "l1_ratio", "class_weight", "penalty_weights", "gamma"
+_REACH = 14.0  # Each may move by a factor of a million.
+
+
+class Slopes(NamedTuple):
+    """A criterion's derivatives."""
+
+    ridge: Array  # In each feature's penalty.
+    lasso: Array
+    costs: Array  # In the logarithm of each row's cost,
+    gamma: Array  # and of each feature's gamma.
+
+
+class Knobs:
+    """Each entry is the logarithm of a factor on the model's own setting, but for l1_ratio itself.
+
+    With `groups`, the features of a group share an entry, and otherwise each has its own.
+    """
+
+    def __init__(self, model: Any, rows: Rows, names: Sequence[str], groups: Any) -> None:
+        kernel, width = isinstance(model, KernelMachine), model._width
+        applies = {
+            "C": True,
+            "l1_ratio": model.penalty == "elasticnet",
+            "class_weight": isinstance(model, Classifier) and rows.y.ndim == 1,
+            "penalty_weights": not kernel,
+            "gamma": kernel and model.kernel == "rbf",
+        }
+        for name in names:
+            check_choice(
+                "For this model, each of parameters", name, [n for n in NAMES if applies[n]]
+            )
+        if groups is not None and np.shape(groups) != (width,):
+            raise ValueError(f"groups has shape {np.shape(groups)}, but X has {width} features.")
+        self.groups = np.unique(
+            np.arange(width) if groups is None else groups, return_inverse=True
+        )[1]
+        self.model, self.rows, n_groups = model, rows, self.groups.max() + 1
+        sizes = {
+            "class_weight": len(getattr(model, "classes_", ())),
+            "penalty_weights": n_groups,
+            "gamma": n_groups,
+        }
+        self.sizes = {name: sizes.get(name, 1) for name in NAMES if name in names}
+
+    @property
+    def start(self) -> Array:
+        return self._joined({"l1_ratio": self.model.l1_ratio}, 0.0)
+
+    @property
+    def box(self) -> Box:
+        return Box(
+            self._joined({"l1_ratio": 0.0}, -_REACH), self._joined({"l1_ratio": 1.0}, _REACH)
+        )
+
+    @property
+    def many(self) -> Array:
+        """1 for the entries that come in numbers, and so need a prior."""
+        return self._joined({name: 1.0 for name, size in self.sizes.items() if size > 1}, 0.0)
+
+    def settings(self, x: Array) -> dict[str, Any]:
+        """The estimator's arguments."""
+        model, found = self.model, {"C": self.model.C_}
+        for name, part in self._parts(x).items():
+            if name == "C":
+                found[name] *= np.exp(part).item()
+            elif name == "l1_ratio":
+                found[name] = part.item()
+            elif name == "class_weight":
+                found[name] = dict(
+                    zip(
+                        model.classes_.tolist(),
+                        (self._class_weights() * np.exp(part)).tolist(),
+                        strict=True,
+                    )
+                )
+            else:
+                own = model.gamma_ if name == "gamma" else self._penalty_weights(model)
+                found[name] = own * np.exp(part)[self.groups]
+        return found
+
+    def row_factors(self, x: Array) -> Array | float:
+        part = self._parts(x).get("class_weight")
+        return 1.0 if part is None else np.exp(part)[self.rows.y]
+
+    def gradient(self, model: Any, slopes: Slopes) -> Array:
+        """At the settings that this copy of the model has."""
+        penalty, factors = (
+            settings.as_penalty(model.penalty, model.l1_ratio),
+            self._penalty_weights(model),
+        )
+        found: dict[str, Callable[[], Any]] = {
+            "C": lambda: slopes.costs.sum(),
+            "l1_ratio": lambda: factors @ (slopes.lasso - slopes.ridge),
+            "class_weight": lambda: np.bincount(self.rows.y, slopes.costs),
+            "penalty_weights": lambda: np.bincount(
+                self.groups, factors * (penalty.ridge * slopes.ridge + penalty.lasso * slopes.lasso)
+            ),
+            "gamma": lambda: np.bincount(self.groups, slopes.gamma),
+        }
+        return np.hstack([found[name]() for name in self.sizes])
+
+    def _penalty_weights(self, model: Any) -> Array:
+        return np.full(
+            len(self.groups), 1.0 if model.penalty_weights is None else model.penalty_weights, float
+        )
+
+    def _class_weights(self) -> Array:
+        model, rows = self.model, self.rows
+        if model.class_weight is None:
+            return np.ones(len(model.classes_))
+        return class_factors(
+            model.class_weight, model.classes_, np.bincount(rows.y, rows.sample_weight)
+        )
+
+    def _parts(self, x: Array) -> dict[str, Array]:
+        return dict(
+            zip(self.sizes, np.split(x, np.cumsum([*self.sizes.values()])[:-1]), strict=True)
+        )
+
+    def _joined(self, given: Mapping[str, float], otherwise: float) -> Array:
+        return np.repeat(
+            [float(given.get(name, otherwise)) for name in self.sizes], [*self.sizes.values()]
+        )

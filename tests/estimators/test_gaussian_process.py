@@ -1,0 +1,104 @@
+"""The oracles are scikit-learn's processes, finite differences, and refits without each row."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+from scipy.special import expit
+from sklearn import gaussian_process as theirs
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import thalweg as tw
+from thalweg.estimators import _gaussian_process
+from thalweg.estimators._gaussian_process import _mean_sigmoid, descend
+
+RANDOM = np.random.default_rng(0)
+X, NEW = RANDOM.normal(size=(70, 3)), RANDOM.normal(size=(9, 3))
+AMOUNTS = np.sin(2 * X[:, 0]) + X[:, 1] + 0.3 * RANDOM.normal(size=70)
+FIXED = {"length_scale": [0.8, 2, 5], "amplitude": 3.0, "criterion": None}
+KERNEL = ConstantKernel(3.0) * RBF([0.8, 2, 5])
+
+
+def test_regression_is_scikit_learns_at_equal_hyperparameters():
+    model = tw.GaussianProcessRegressor(noise=0.1, **FIXED).fit(X, AMOUNTS)
+    peer = theirs.GaussianProcessRegressor(KERNEL + WhiteKernel(0.1), alpha=0, optimizer=None)
+    means, deviations = peer.fit(X, AMOUNTS - AMOUNTS.mean()).predict(NEW, return_std=True)
+    assert model.log_marginal_likelihood_ == pytest.approx(peer.log_marginal_likelihood_value_)
+    assert_allclose(model.predict(NEW, return_std=True), [means + AMOUNTS.mean(), deviations])
+
+
+@pytest.mark.parametrize("edges", [[0], [-1, 1]])
+def test_classification_is_scikit_learns_at_equal_hyperparameters(edges):
+    y = np.digitize(AMOUNTS, edges)
+    model = tw.GaussianProcessClassifier(**FIXED).fit(X, y)
+    peer = theirs.GaussianProcessClassifier(KERNEL, optimizer=None).fit(X, y)
+    mean = model.log_marginal_likelihood_ / len(model.coef_)
+    assert mean == pytest.approx(peer.log_marginal_likelihood_value_, rel=1e-8)
+    assert_allclose(model.predict_proba(NEW), peer.predict_proba(NEW), atol=1e-3)
+
+
+@pytest.mark.parametrize("criterion", ["likelihood", "loo"])
+@pytest.mark.parametrize("per_feature", [True, False])
+@pytest.mark.parametrize("kind", [tw.GaussianProcessRegressor, tw.GaussianProcessClassifier])
+def test_the_gradients_match_finite_differences(monkeypatch, kind, per_feature, criterion):
+    def checked(function, x, *more):
+        steps = 1e-4 * np.eye(len(x))
+        differences = [(function(x + step)[0] - function(x - step)[0]) / 2e-4 for step in steps]
+        assert_allclose(function(x)[1], differences, atol=1e-6 * np.linalg.norm(differences))
+        return descend(function, x, *more)
+
+    monkeypatch.setattr(_gaussian_process, "descend", checked)
+    kind(criterion=criterion, per_feature=per_feature).fit(X, np.digitize(AMOUNTS, [-1, 1]))
+
+
+def test_leaving_one_out_is_exact_for_regression():
+    model = tw.GaussianProcessRegressor(noise=0.1, **FIXED).fit(X, AMOUNTS)
+    K, total = model._covariance(X, X), 0
+    for i, rest in enumerate(~np.eye(len(X), dtype=bool)):
+        solved = np.linalg.solve(K[np.ix_(rest, rest)] + 0.1 * np.eye(len(X) - 1), K[rest, i])
+        total -= stats.norm(solved @ AMOUNTS[rest], (3.1 - solved @ K[rest, i]) ** 0.5).logpdf(
+            AMOUNTS[i]
+        )
+    value, _ = _gaussian_process.evidence.regression_criterion(K, AMOUNTS, 0.1, omitting=True)
+    assert value == pytest.approx(total)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning:sklearn")
+def test_the_fit_is_as_likely_as_scikit_learns_in_any_units():
+    model = tw.GaussianProcessRegressor().fit(X, AMOUNTS)
+    peer = theirs.GaussianProcessRegressor(KERNEL + WhiteKernel(0.1)).fit(
+        X, AMOUNTS - AMOUNTS.mean()
+    )
+    assert model.log_marginal_likelihood_ >= peer.log_marginal_likelihood_value_ - 0.01
+    assert model.length_scale_.argmax() == 2
+    units = np.array([1e-6, 1, 1e6])
+    raw = tw.GaussianProcessRegressor().fit(X * units + [0, 1e6, 0], 1e4 * AMOUNTS)
+    assert_allclose(raw.predict(NEW * units + [0, 1e6, 0]), 1e4 * model.predict(NEW), atol=30)
+
+
+@pytest.mark.parametrize("deviation", [0.01, 0.99, 1, 30])
+def test_the_mean_of_the_sigmoid(deviation):
+    density = stats.norm(1.5, deviation)
+    exact = integrate.quad(
+        lambda z: expit(z) * density.pdf(z), *density.interval(1 - 1e-12), points=[0]
+    )[0]
+    assert _mean_sigmoid(np.array([1.5]), np.array([deviation])) == pytest.approx(exact, abs=1e-9)
+
+
+def test_a_saved_process_keeps_its_deviations(tmp_path):
+    tw.save(model := tw.GaussianProcessRegressor().fit(X, AMOUNTS), tmp_path / "m")
+    assert_allclose(tw.load(tmp_path / "m").predict(NEW, True), model.predict(NEW, True))
+
+
+def test_too_many_rows_are_refused_with_the_alternative():
+    with pytest.raises(ValueError, match=r"50,000 rows needs 140 GB.*use KernelRegressor"):
+        tw.GaussianProcessRegressor().fit(np.zeros((50_000, 2)), np.zeros(50_000))
+
+
+@parametrize_with_checks(
+    [tw.GaussianProcessRegressor(tol=1e-3), tw.GaussianProcessClassifier(tol=1e-2)]
+)
+@pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
