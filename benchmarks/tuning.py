@@ -28,7 +28,7 @@ PEER = {
 
 
 def choices(folder):
-    """By set: our C, its loss over the grid's best, our seconds, and the peer's settings and seconds."""
+    """By set: our C, its loss over the grid's, our seconds, and the peer's settings and time."""
     results = {}
     for name, (file, solvers) in SETS.items():
         data = tw.read_libsvm(folder / file)

@@ -21,12 +21,13 @@ def compiled(name):
     ("name", "arguments"),
     [
         ("exp", np.r_[RANDOM.uniform(-745, 709, 5000), NEAR_ZERO]),
+        ("normal_exp", np.r_[RANDOM.uniform(-708, 709, 5000), NEAR_ZERO]),
         ("log", np.r_[POSITIVE, RANDOM.uniform(0.5, 2, 5000), 1 + NEAR_ZERO]),
         ("log1p", np.r_[POSITIVE, RANDOM.uniform(-1, 2, 5000), NEAR_ZERO]),
     ],
 )
 def test_results_are_within_two_units_in_the_last_place(name, arguments):
-    expected = getattr(np, name)(arguments)
+    expected = getattr(np, name.removeprefix("normal_"))(arguments)
     assert np.all(np.abs(compiled(name)(arguments) - expected) <= 2 * np.spacing(np.abs(expected)))
 
 

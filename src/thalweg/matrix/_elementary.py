@@ -18,18 +18,27 @@ _LEAST_NORMAL = 2.0**-1022
 _VANISHING, _OVERFLOWING = -746.0, 710.0
 # Taylor's series, the highest power first, as far as float64 can tell on the reduced ranges.
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_ODD_TERMS, _EVEN_TERMS = _EXP_SERIES[:-2:2], _EXP_SERIES[1:-2:2]  # From the square on.
 _ARTANH_SERIES = tuple(2 / power for power in range(21, 1, -2))
 
 
 @formula
 def exp(x: float) -> float:
     """2ᵏ·exp(x - k·log 2) for the nearest k."""
-    x = _VANISHING if x < _VANISHING else _OVERFLOWING if x > _OVERFLOWING else x
-    rounded = x * (1 / math.log(2)) + _ROUNDER
-    k, power = rounded - _ROUNDER, _bits(rounded) - _ROUNDER_BITS
-    reduced = x - k * _LOG_2_HEAD - k * _LOG_2_TAIL
+    power, rest = _reduced(
+        _VANISHING if x < _VANISHING else _OVERFLOWING if x > _OVERFLOWING else x
+    )
     half = power >> 1  # 2ᵏ itself may be out of range.
-    return _polynomial(_EXP_SERIES, reduced) * _two_to(half) * _two_to(power - half)
+    return _polynomial(_EXP_SERIES, rest) * _two_to(half) * _two_to(power - half)
+
+
+@formula
+def normal_exp(x: float) -> float:
+    """The same for x from -708 to 709, and faster, with the series in two halves side by side."""
+    power, rest = _reduced(x)
+    square = rest * rest
+    tail = rest * _polynomial(_ODD_TERMS, square) + _polynomial(_EVEN_TERMS, square)
+    return (1 + (rest + square * tail)) * _two_to(power)
 
 
 @formula
@@ -53,6 +62,14 @@ def log1p(x: float) -> float:
 def times_log(x: float) -> float:
     """x·log x, which is 0 at 0."""
     return x * log(max(x, _LEAST_NORMAL))
+
+
+@formula
+def _reduced(x: float) -> tuple[int, float]:
+    """k, and x - k·log 2."""
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    k = rounded - _ROUNDER
+    return _bits(rounded) - _ROUNDER_BITS, x - k * _LOG_2_HEAD - k * _LOG_2_TAIL
 
 
 @formula

@@ -12,14 +12,16 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix._compile import kernel
-from thalweg.matrix._elementary import exp
-from thalweg.matrix._matrix import StoredMatrix, slices
+from thalweg.matrix._elementary import normal_exp
+from thalweg.matrix._lanes import COVERED, add_products, aligned, nothing, padded_cover
+from thalweg.matrix._matrix import Rows, StoredMatrix, slices
+from thalweg.matrix._sparse import SparseMatrix
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import as_dense, as_matrix
 
 SIMILARITIES = "rbf", "poly", "linear", "precomputed"
-_TILE_ENTRIES = 2**16  # A tile stays in L2 from its products to its sum.
-_PANEL_ENTRIES, _LEAST_WIDTH, _MOST_WIDTH = 2**21, 8, 240
+_TILE_ENTRIES = 2**15  # A tile stays in L2 from its products to its sum.
+_PANEL_ENTRIES, _MOST_WIDTH = 2**21, 240
 _FAINT = -700.0  # Below this, exp would make subnormal numbers, which are slow.
 
 
@@ -95,19 +97,14 @@ class _Computed(Gram):
 
     @property
     def diagonal(self) -> Array:
-        kind = self.similarity
-        return (
-            np.ones(self.X.n_rows)
-            if kind.name == "rbf"
-            else (self._squares + kind.coef0) ** kind.degree
-        )
+        if (kind := self.similarity).name == "rbf":
+            return np.ones(self.X.n_rows)
+        return np.asarray((self._squares + kind.coef0) ** kind.degree)
 
     def block(self, rows: Array | None, columns: Array) -> Array:
-        X, squares = (
-            (self.X, self._squares) if rows is None else (self.X.take(rows), self._squares[rows])
-        )
-        out = np.empty((X.n_rows, len(columns)))
-        self._each_tile(X, squares, columns, out.__setitem__)
+        X = self.X if rows is None else self.X.take(rows)
+        out, squares = np.empty((X.n_rows, len(columns))), self._squares
+        self._each_tile(X, squares if rows is None else squares[rows], columns, out.__setitem__)
         return out
 
     def times(self, columns: Array, factors: Array) -> Array:
@@ -121,34 +118,58 @@ class _Computed(Gram):
 
     def _each_tile(self, X: StoredMatrix, squares: Array, columns: Array, use: Any) -> None:
         """Each thread keeps to its own rows, so the sums' order does not depend on the threads."""
-        kind, width = (
-            self.similarity,
-            int(np.clip(_PANEL_ENTRIES // X.n_columns, _LEAST_WIDTH, _MOST_WIDTH)),
-        )
+        kind, width = self.similarity, min(max(_PANEL_ENTRIES // X.n_columns, 1), _MOST_WIDTH)
         strips = [(rows, X[rows]) for rows in slices(X.n_rows, _TILE_ENTRIES // width)]
 
         def visit(thread: int) -> None:
             for rows, strip in strips[thread :: self.threads.count]:
-                tile = strip.matvec(panel)
+                tile = _multiply(strip, panel)
                 if kind.name == "rbf":
                     _decay(tile, squares[rows])
                 elif kind.name == "poly":
                     tile = (tile + kind.coef0) ** kind.degree
-                use((rows, part), tile)
+                use((rows, part), tile[:, : part.stop - part.start])
 
         for part in slices(len(columns), width):
             panel = self._panel(columns[part])
             self.threads.map(visit, range(max(min(self.threads.count, len(strips)), 1)))
 
     def _panel(self, columns: Array) -> Array:
-        """Weights that give each column's products, or for rbf all but a row's own square."""
-        chosen, gamma = self.others[columns], self.similarity.gamma
-        chosen = (as_dense(chosen)) - self.X.centre
-        panel = np.zeros((self.X.n_columns, len(columns)))
-        panel[:-1] = (gamma * chosen).T
+        """Weights that give each column's products, or for rbf all but a row's own square.
+
+        For sparse rows they come in sheaves of a few vectors' width, each of which can stay in L1.
+        """
+        chosen, gamma = as_dense(self.others[columns]) - self.X.centre, self.similarity.gamma
+        sheaved = isinstance(self.X, SparseMatrix) and len(columns) >= COVERED
+        panel = np.zeros((len(columns) + -len(columns) % COVERED * sheaved, self.X.n_columns))
+        panel[: len(columns), :-1] = gamma * chosen
         if self.similarity.name == "rbf":
-            panel[:-1], panel[-1] = 2 * panel[:-1], -(chosen**2 @ gamma)
-        return panel
+            panel *= 2
+            panel[: len(columns), -1] = -(chosen**2 @ gamma)
+        turned = panel.reshape(-1, COVERED, self.X.n_columns).swapaxes(1, 2) if sheaved else panel.T
+        np.copyto(copy := aligned(*turned.shape), turned)
+        return copy
+
+
+def _multiply(X: StoredMatrix, panel: Array) -> Array:
+    if panel.ndim == 2:
+        return X.matvec(panel)
+    _multiply_sheaves(X.compiled, panel, tile := np.empty((X.n_rows, len(panel) * COVERED)))
+    return tile
+
+
+@kernel
+def _multiply_sheaves(rows: Rows, sheaves: Array, tile: Array) -> None:
+    cover = padded_cover(0, COVERED)
+    for number in range(len(sheaves)):
+        sheaf = sheaves[number]
+        constants = add_products(nothing(), rows.constant, cover.load(sheaf[-1], 0))
+        for i in range(len(tile)):
+            sums = constants
+            for place in rows.entries(i):
+                j, value = rows.entry(i, place)
+                sums = add_products(sums, np.float64(value), cover.load(sheaf[j], 0))
+            cover.store(tile[i], number * COVERED, sums)
 
 
 @kernel
@@ -156,4 +177,5 @@ def _decay(tile: Array, squares: Array) -> None:
     for i in range(len(tile)):
         row, square = tile[i], squares[i]
         for j in range(len(row)):
-            row[j] = exp(min(max(row[j] - square, _FAINT), 0.0))
+            exponent = row[j] - square
+            row[j] = normal_exp(0.0 if exponent > 0 else _FAINT if exponent < _FAINT else exponent)

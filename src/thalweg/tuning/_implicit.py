@@ -69,7 +69,7 @@ def twists(rows: Shard, scores: Array) -> Array:
     """The derivative of those."""
     if rows.loss.piecewise:
         return np.zeros_like(scores)
-    return np.asarray(bends(rows, scores + _NUDGE) - bends(rows, scores - _NUDGE)) / (2 * _NUDGE)
+    return np.asarray((bends(rows, scores + _NUDGE) - bends(rows, scores - _NUDGE)) / (2 * _NUDGE))
 
 
 def held_out(point: LinearPoint, shares: Array, of_gram: bool) -> Sensitivity:
