@@ -10,7 +10,7 @@ NAMES = {
     "OrdinalClassifier LinearRanker TaxonomyClassifier LinearOneClassSVM Summary metrics "
     "compat SequenceTagger Corpus read_sequences",
     tw.compat: "LogisticRegression LinearSVC LinearSVR Ridge RidgeClassifier Lasso ElasticNet "
-    "SGDClassifier SGDRegressor CRF",
+    "SGDClassifier SGDRegressor CRF LogisticRegressionCV RidgeCV LassoCV ElasticNetCV",
     tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge Huber Quantile "
     "EpsilonInsensitive SquaredEpsilonInsensitive Poisson Gamma Tweedie",
     tw.penalties: "L1 L2 ElasticNet Penalty",

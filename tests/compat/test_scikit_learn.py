@@ -77,12 +77,21 @@ SGD_CASES = [
     ("SGDRegressor", "amounts", {"loss": "epsilon_insensitive"}),
     ("SGDRegressor", "amounts", {"loss": "squared_epsilon_insensitive", "fit_intercept": False}),
 ]
-FACES = [getattr(compat, name) for name in compat.__all__]
+FACES = [getattr(compat, name) for name in compat.__all__ if name != "CRF"]  # It has no peer here.
+SHORT_GRIDS = {
+    "LogisticRegressionCV": {"Cs": [0.1, 10], "cv": 3},
+    "LassoCV": {"alphas": 3, "cv": 3},
+    "ElasticNetCV": {"alphas": 3, "cv": 3},
+}
 METHODS = "decision_function", "predict_proba", "predict_log_proba"
 
 
 def peer(name):
     return getattr(linear_model, name, None) or getattr(svm, name)
+
+
+def quick(face):
+    return face(**SHORT_GRIDS.get(face.__name__, {}))
 
 
 def quietly_fitted(model, X, y, **more):
@@ -112,7 +121,7 @@ def excuses(model):
     return dict.fromkeys(checks, reason) if type(model).__name__.startswith("SGD") else {}
 
 
-@parametrize_with_checks([face() for face in FACES], expected_failed_checks=excuses)
+@parametrize_with_checks([quick(face) for face in FACES], expected_failed_checks=excuses)
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -156,7 +165,7 @@ def test_the_optimum_is_where_scikit_learns_sgd_ends_up(name, target, settings):
 def test_float32_is_kept_where_scikit_learn_keeps_it(face):
     narrow = X.astype(np.float32)
     theirs = quietly_fitted(peer(face.__name__)(), narrow, CODES)
-    assert face().fit(narrow, CODES).coef_.dtype == theirs.coef_.dtype
+    assert quick(face).fit(narrow, CODES).coef_.dtype == theirs.coef_.dtype
 
 
 def test_old_and_new_spellings_of_logistic_regression():
@@ -182,10 +191,10 @@ def test_the_dual_gap_is_in_scikit_learns_units():
 
 @pytest.mark.parametrize("face", FACES)
 def test_in_scikit_learns_tools(face):
-    model, frame = face(), pd.DataFrame(X, columns=list("abcde"))
-    knob = "C" if hasattr(model, "C") else "alpha"
+    model, frame = quick(face), pd.DataFrame(X, columns=list("abcde"))
+    knob = next(name for name in ("C", "alpha", "Cs", "alphas") if hasattr(model, name))
     pipeline = make_pipeline(StandardScaler(), model)
-    grid = {f"{pipeline.steps[-1][0]}__{knob}": [0.01, 0.1]}
+    grid = {f"{pipeline.steps[-1][0]}__{knob}": [[0.01], [0.1]] if knob[-1] == "s" else [0.01, 0.1]}
     search = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise").fit(frame, CODES)
     assert_array_equal(pickle.loads(pickle.dumps(search)).predict(frame), search.predict(frame))
     chooser = SelectFromModel(search.best_estimator_[-1], max_features=2, threshold=-np.inf)
@@ -198,10 +207,12 @@ def test_in_scikit_learns_tools(face):
 def test_weights_are_routed(face):
     rows = np.arange(len(X))
     with sklearn.config_context(enable_metadata_routing=True):
-        model = face().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        model = (
+            quick(face).set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        )
         settings = {"cv": [(rows, rows)], "return_estimator": True}
         result = cross_validate(model, X, CODES, params={"sample_weight": WEIGHTS}, **settings)
-    expected = face().fit(X, CODES, sample_weight=WEIGHTS)
+    expected = quick(face).fit(X, CODES, sample_weight=WEIGHTS)
     assert_array_equal(result["estimator"][0].intercept_, expected.intercept_)
 
 

@@ -8,14 +8,16 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.compat._conventions import falls_short
+from thalweg.compat._folds import Share, SharedMonitor
 from thalweg.estimators import _settings as settings
-from thalweg.estimators._fitting import Plan, Problem, Solution
+from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all
 from thalweg.estimators._labels import class_factors
 from thalweg.estimators._linear_classifier import LinearClassifier
 from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._linear_regressor import LinearRegressor
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._threads import Threads
 from thalweg.solvers import Report
 from thalweg.solvers._driver import Control
 
@@ -28,6 +30,14 @@ class Engine(LinearModel):
 
     start: Array | None = None  # A row for each score: its weights, then its intercept.
     target_factors: Array | None = None  # On C, for each problem.
+
+    def fit_fold(self, X: Matrix, given: Rows, share: Share) -> None:
+        """`fit`, for checked features that are wrapped already, and as a part of a parallel run."""
+        control, self.n_features_in_ = self._control(), X.n_columns - 1
+        plan, problems = self._pose(X, self._read(given, training=True), control)
+        with Threads(share.n_jobs) as threads, SharedMonitor(share) as monitor:
+            self._keep(*fit_all(plan, self._started(plan, problems, []), threads, monitor))
+        self._warn_if_short()
 
     def _started(self, plan: Plan, problems: list[Problem], old: list[Array]) -> list[Problem]:
         if self.start is not None:

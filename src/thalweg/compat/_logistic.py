@@ -14,7 +14,36 @@ from thalweg.losses._softmax import log_probabilities
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LogisticRegression(ClassFace, Sparsifying):
+class LogisticFace(ClassFace, Sparsifying):
+    """The arguments and the probabilities that the cross-validating face has too."""
+
+    dual: bool = False
+    tol: float = 1e-4
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    class_weight: Any = None
+    random_state: Any = None
+    solver: str = "lbfgs"
+    max_iter: int = 100
+    multi_class: str = "auto"
+    verbose: int = 0
+    n_jobs: int | None = None
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        return log_probabilities(self._scores(X), joint=not self._apart)
+
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each class."""
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    @property
+    def _apart(self) -> bool:
+        return self.multi_class == "ovr" or self.solver == "liblinear"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LogisticRegression(LogisticFace):
     """Minimise R(w) + C·Σ weight·log_loss, with the arguments of scikit-learn's class.
 
     Args:
@@ -34,30 +63,7 @@ class LogisticRegression(ClassFace, Sparsifying):
     C: float = 1.0
     alpha: float | None = None
     l1_ratio: float | None = 0.0
-    dual: bool = False
-    tol: float = 1e-4
-    fit_intercept: bool = True
-    intercept_scaling: float = 1
-    class_weight: Any = None
-    random_state: Any = None
-    solver: str = "lbfgs"
-    max_iter: int = 100
-    multi_class: str = "auto"
-    verbose: int = 0
     warm_start: bool = False
-    n_jobs: int | None = None
-
-    def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`."""
-        return log_probabilities(self._scores(X), joint=not self._apart)
-
-    def predict_proba(self, X: Any) -> Array:
-        """A column for each class."""
-        return np.asarray(np.exp(self.predict_log_proba(X)))
-
-    @property
-    def _apart(self) -> bool:
-        return self.multi_class == "ovr" or self.solver == "liblinear"
 
     @property
     def _keeps_float32(self) -> bool:  # type: ignore[override]

@@ -1,0 +1,147 @@
+"""scikit-learn's `LogisticRegressionCV`."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thalweg._checks import check_choice, check_positive, notice
+from thalweg._types import Array
+from thalweg.compat._folds import Fold
+from thalweg.compat._logistic import LogisticFace, LogisticRegression
+from thalweg.compat._search import (
+    Data,
+    Search,
+    as_grid,
+    as_ratios,
+    best,
+    mean_scores,
+    takes_weights,
+)
+from thalweg.estimators._labels import class_factors, distinct, encode
+from thalweg.estimators._rows import Rows
+
+# Of a row's weight. It keeps a class in the model, at a probability that the log loss clips.
+_TRACE = 1e-20
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LogisticRegressionCV(LogisticFace, Search):
+    """`LogisticRegression` with the C and the `l1_ratio` that score best over the folds.
+
+    It has the arguments of scikit-learn's class, and the attributes that this has with
+    `use_legacy_attributes=False`. The default score is the accuracy.
+    """
+
+    _keeps_paths = True
+
+    Cs: Any = 10
+    l1_ratios: Any = "warn"
+    cv: Any = None
+    penalty: str = "deprecated"
+    scoring: Any = "warn"
+    refit: bool = True
+    use_legacy_attributes: bool | str = "warn"
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **score_params: Any) -> float:
+        """The score by `scoring`."""
+        metadata = self._routed("score", sample_weight, score_params)[1]
+        if (scorer := self._scorer()) is None:
+            return float(super().score(X, y, sample_weight))
+        return float(scorer(self, X, y, **metadata))
+
+    def _face(self, **settings: Any) -> LogisticRegression:
+        return self._like(LogisticRegression, penalty="deprecated", **settings)
+
+    def _scorer(self) -> Any:
+        return None if self.scoring == "warn" else super()._scorer()
+
+    def _scorers_callers(self) -> Any:
+        return super()._scorers_callers().add(caller="score", callee="score")
+
+    def _judge(self, model: Any, held_out: Rows) -> float:
+        return float(np.average(model.predict(held_out.X) == held_out.y, weights=held_out.weights))
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("penalty", self.penalty, ("l1", "l2", "elasticnet", "deprecated"))
+        check_choice("refit", self.refit, (True, False))
+        if self.use_legacy_attributes not in (False, "warn"):
+            raise ValueError("use_legacy_attributes must be False: only the new shapes exist.")
+
+    def _search(self, data: Data) -> None:
+        self.Cs_, self.l1_ratios_ = self._Cs(), self._ratios()
+        data, class_weight = self._read_classes(data)
+        paths = [
+            [self._face(C=C, l1_ratio=ratio, class_weight=class_weight) for C in self.Cs_]
+            for ratio in self.l1_ratios_
+        ]
+        folds = self._folds(data)
+        self._name_rare_classes(data, folds)
+        self.scores_, self.n_iter_, tables = self._walk(data, folds, paths)
+        self.coefs_paths_ = tables if self.fit_intercept else tables[..., :-1]
+        # Ties go to the earlier C, and only then to the earlier ratio.
+        if self.refit:
+            place, k = best(mean_scores(self.scores_).T)
+            self.C_, self.l1_ratio_ = self.Cs_.item(place), self.l1_ratios_.item(k)
+            self._refit(paths[k][place], data)
+            self.coef_ = self.coef_.astype(np.float64)
+            self.intercept_ = self.intercept_ + np.zeros(len(self.coef_))
+        else:
+            places, ks = np.transpose([best(scores.T) for scores in self.scores_])
+            self.C_ = float(self.Cs_[places].mean())
+            self.l1_ratio_ = float(self.l1_ratios_[ks].mean())
+            mean = tables[range(len(folds)), ks, places].mean(axis=0)
+            self.coef_, self.intercept_ = mean[:, :-1].copy(), mean[:, -1].copy()
+            self.__dict__.pop("report_", None)
+
+    def _Cs(self) -> Array:
+        if isinstance(self.Cs, numbers.Integral):
+            check_positive("Cs", self.Cs, whole=True)
+            return np.logspace(-4, 4, int(self.Cs))
+        return as_grid("Cs", self.Cs, lambda Cs: Cs > 0, "above 0")
+
+    def _ratios(self) -> Array:
+        unset = self.l1_ratios is None or np.array_equal(self.l1_ratios, "warn")
+        if unset and self.penalty == "elasticnet":
+            raise ValueError("The penalty elasticnet needs l1_ratios.")
+        if unset or self.penalty in ("l1", "l2"):
+            return np.array([float(self.penalty == "l1")])
+        return as_ratios("l1_ratios", self.l1_ratios)
+
+    def _read_classes(self, data: Data) -> tuple[Data, Any]:
+        """Set `classes_`. Return the data, and `class_weight` as it is on all the rows."""
+        classes, codes = distinct(data.y)
+        self.classes_ = encode(Rows(None, codes, data.weights), classes, self.class_weight)[0]
+        if self.class_weight is None:
+            return data, None
+        factors = class_factors(self.class_weight, classes, np.bincount(codes, data.weights))
+        weights = np.where(factors[codes] > 0, data.weights, 0)
+        return data._replace(weights=weights), dict(zip(classes, factors, strict=True))
+
+    def _missing(self, y: Array) -> Array:
+        return np.asarray(self.classes_[~np.isin(self.classes_, y)])
+
+    def _name_rare_classes(self, data: Data, folds: list[Fold]) -> None:
+        rare = np.unique(np.concatenate([self._missing(data.y[fold.train]) for fold in folds]))
+        if len(rare):
+            notice(
+                f"A fold has no row of the class {' or '.join(map(repr, rare.tolist()))} to "
+                "train on, and so cannot predict it."
+            )
+
+    def _fold_weights(self, data: Data, fold: Fold) -> Array:
+        """Every fold's model has all the classes."""
+        unseen = np.isin(data.y, self._missing(data.y[fold.train]))
+        return np.where(unseen, _TRACE * data.weights, super()._fold_weights(data, fold))
+
+    def _held_out(self, data: Data, fold: Fold) -> Rows:
+        """A metric takes the classes from y, so each missing one gets a row of weight 0."""
+        missing, scorer = self._missing(data.y[fold.test]), self._scorer()
+        if not (len(missing) and scorer and takes_weights(scorer)):
+            return super()._held_out(data, fold)
+        padded = np.append(fold.test, [np.argmax(data.y == label) for label in missing])
+        rows = super()._held_out(data, fold._replace(test=padded))
+        weights = rows.extra.get("sample_weight", 1.0) * (np.arange(len(padded)) < len(fold.test))
+        return rows._replace(extra=rows.extra | {"sample_weight": weights})

@@ -1,0 +1,230 @@
+"""What the cross-validating faces share: their folds, the walk along a grid, and the last fit."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+from sklearn import config_context, get_config
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from thalweg._checks import notice
+from thalweg._types import Array
+from thalweg.compat._conventions import with_bias
+from thalweg.compat._face import Face, table
+from thalweg.compat._folds import Fold, Share, in_parallel
+from thalweg.estimators._labels import distinct
+from thalweg.estimators._rollback import all_or_nothing
+from thalweg.estimators._rows import Rows, as_scorer, checked_features
+from thalweg.estimators._settings import as_floats
+from thalweg.matrix._matrix import StoredMatrix
+from thalweg.matrix._threads import Threads, serial_blas
+from thalweg.matrix._wrap import as_matrix
+
+Plain = TypeVar("Plain", bound=Face)
+Path = Sequence[Face]  # Unfitted, and each a good start for the next.
+
+
+class Data(NamedTuple):
+    """A fit's checked input."""
+
+    X: Any
+    y: Array
+    weights: Array
+    matrix: StoredMatrix  # X as the engines see it, wrapped once for all of them.
+    for_splitter: Mapping[str, Any]
+    for_scorer: Mapping[str, Any]
+
+
+class Step(NamedTuple):
+    """What is kept of one fold's fit at one point of a path."""
+
+    score: float
+    n_iter: int
+    table: Array | None
+
+
+class Search(Face):
+    """It chooses among the settings of a plain face, and takes on that one's fitted attributes."""
+
+    _keeps_paths = False
+
+    cv: Any
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Choose the settings, and fit all rows with them. `report_` then holds that fit's proof.
+
+        With metadata routing, `params` go to the splitter and the scorer.
+        """
+        self._check_settings()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        rows = Rows(checked_features(self, X, reset=True), None, sample_weight)
+        rows = rows.weighted(self._targets(y))
+        routed, bias = self._routed("fit", rows.sample_weight, params), self._face()._bias()
+        with serial_blas(), Threads(getattr(self, "n_jobs", None)) as threads:
+            posed = rows.X if bias is None else with_bias(rows.X, bias)
+            matrix = as_matrix(posed, self.fit_intercept and bias is None, threads)
+        self._search(Data(rows.X, rows.y, rows.weights, matrix, *routed))
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """Metadata reach the splitter, and any scorer that the user has named."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        router.add(
+            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
+        return router.add(scorer=self._scorer(), method_mapping=self._scorers_callers())
+
+    def _face(self) -> Face:
+        """The plain face, with the settings that are not searched."""
+        raise NotImplementedError
+
+    def _search(self, data: Data) -> None:
+        """Set the fitted attributes."""
+        raise NotImplementedError
+
+    def _judge(self, model: Any, held_out: Rows) -> float:
+        """The score if the user names no scorer. Higher is better."""
+        raise NotImplementedError
+
+    def _check_settings(self) -> None:
+        self._face()._check_settings()
+        self._scorer()
+
+    def _like(self, kind: type[Plain], **settings: Any) -> Plain:
+        """A face of that kind, with any other settings that it has in common with this one."""
+        names = kind.__dataclass_fields__.keys() & vars(self).keys()
+        return kind(**{name: getattr(self, name) for name in names} | settings)
+
+    def _scorer(self) -> Callable[..., float] | None:
+        return as_scorer(getattr(self, "scoring", None))
+
+    def _scorers_callers(self) -> Any:
+        return MethodMapping().add(caller="fit", callee="score")
+
+    def _routed(self, method: str, weights: Any, params: dict[str, Any]) -> tuple[Any, Any]:
+        """The splitter's metadata, and the scorer's."""
+        given = params if weights is None else params | {"sample_weight": weights}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **given)
+            return routed["splitter"].get("split", {}), routed["scorer"].get("score", {})
+        if params:
+            raise ValueError(
+                f"{method} takes {', '.join(params)} only with "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        if given and (scorer := self._scorer()) and not takes_weights(scorer):
+            notice("The scorer takes no sample_weight, so it counts all rows alike.")
+            return {}, {}
+        return {}, given
+
+    def _folds(self, data: Data) -> list[Fold]:
+        """Without the rows that have no weight."""
+        # A splitter cannot stratify by labels of just any type.
+        y = distinct(data.y)[1] if is_classifier(self) and data.y.dtype == object else data.y
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
+        numbers, folds = np.arange(len(data.y)), []
+        for k, parts in enumerate(splitter.split(data.X, y, **data.for_splitter)):
+            fold = Fold(*(numbers[part][data.weights[part] > 0] for part in parts))
+            if not (len(fold.train) and len(fold.test)):
+                use = "score" if len(fold.train) else "train on"
+                raise ValueError(f"Fold {k} has no row with any weight to {use}.")
+            folds.append(fold)
+        if not folds:
+            raise ValueError("cv gave no folds. If it is a generator, it has been used up.")
+        return folds
+
+    def _fold_weights(self, data: Data, fold: Fold) -> Array:
+        return np.asarray(data.weights * fold.counts(len(data.y)))
+
+    def _held_out(self, data: Data, fold: Fold) -> Rows:
+        """Their `extra` is the scorer's metadata."""
+        rows = Rows(data.X, data.y, data.weights).take(fold.test)
+        cut = {name: _cut(value, fold.test, len(data.y)) for name, value in data.for_scorer.items()}
+        return rows._replace(extra=cut)
+
+    def _walk(self, data: Data, folds: list[Fold], paths: Sequence[Path]) -> list[Array]:
+        """Each of a `Step`'s fields, by fold, path and point."""
+        config, scorer = get_config(), self._scorer()
+
+        def step(model: Face, rows: Rows) -> Step:
+            score = scorer(model, *rows[:2], **rows.extra) if scorer else self._judge(model, rows)
+            kept = table(model.coef_, model.intercept_) if self._keeps_paths else None
+            return Step(float(score), max(model.report_.n_iter, 1), kept)
+
+        def walk(job: tuple[Fold, Path], share: Share) -> list[Step]:
+            fold, path = job
+            with config_context(**config):  # Each thread has its own.
+                weights, rows = self._fold_weights(data, fold), self._held_out(data, fold)
+                return [step(model, rows) for model in _fitted(path, data, weights, share)]
+
+        walks = in_parallel(walk, [*product(folds, paths)], getattr(self, "n_jobs", None))
+        fields = map(np.array, zip(*(each for steps in walks for each in steps), strict=True))
+        return [field.reshape(len(folds), len(paths), -1, *field.shape[1:]) for field in fields]
+
+    def _refit(self, model: Face, data: Data, *more: str) -> None:
+        """Fit all rows, and take the model's weights, its report, and `more` attributes."""
+        model.n_jobs = getattr(self, "n_jobs", None)  # Not every peer's face has the argument.
+        model.fit(data.X, data.y, data.weights)
+        for name in ("coef_", "intercept_", "report_", *more):
+            setattr(self, name, getattr(model, name))
+
+
+def _fitted(path: Path, data: Data, weights: Array, share: Share) -> Iterator[Face]:
+    """Copies of the path's faces, each fitted from where the last one ended."""
+    start = None
+    for face in path:
+        engine = face._engine(data.X, data.y, weights)
+        engine.start = start
+        engine.fit_fold(data.matrix, Rows(data.X, data.y, weights), share)
+        start = table(engine.coef_, engine.intercept_)
+        model = copy.copy(face)
+        model.n_features_in_ = data.X.shape[1]
+        model._take(engine, np.float64)
+        yield model
+
+
+def _cut(value: Any, chosen: Array, n_rows: int) -> Any:
+    """Only metadata with an entry for each row belong to the rows."""
+    return Rows(value, None).take(chosen).X if np.shape(value)[:1] == (n_rows,) else value
+
+
+def takes_weights(scorer: Any) -> bool:
+    """A scorer of scikit-learn's has the argument even if its metric has not."""
+    if hasattr(scorer, "get_metadata_routing"):
+        return "sample_weight" in scorer.get_metadata_routing().score.requests
+    return "sample_weight" in inspect.signature(scorer).parameters
+
+
+def mean_scores(scores: Array) -> Array:
+    """Over the folds. One with no score at all, as with an AUC of one class, has no say."""
+    scored = ~np.isnan(scores).reshape(len(scores), -1).all(axis=1)
+    return np.asarray((scores[scored] if scored.any() else scores).mean(axis=0))
+
+
+def best(scores: Array) -> tuple[int, ...]:
+    """The place of the first among the highest scores."""
+    if np.isnan(scores).all():
+        notice("Every score is NaN, so the grid's first value is taken: change scoring or cv.")
+    place = np.argmax(np.where(np.isnan(scores), -np.inf, scores))
+    return tuple(map(int, np.unravel_index(place, scores.shape)))
+
+
+def as_grid(argument: str, given: Any, allowed: Callable[[Array], Any], what: str) -> Array:
+    """One or more numbers, all of them allowed. `what` says which are."""
+    values = np.atleast_1d(as_floats(argument, given))
+    if values.ndim != 1 or not len(values) or not np.all(allowed(values)):
+        raise ValueError(f"{argument} must be one or more numbers {what}, not {given!r}.")
+    return values
+
+
+def as_ratios(argument: str, given: Any) -> Array:
+    return as_grid(argument, given, lambda ratios: (ratios >= 0) & (ratios <= 1), "from 0 to 1")
