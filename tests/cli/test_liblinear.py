@@ -145,6 +145,94 @@ def test_the_result_lines_are_the_real_ones(thalweg, flags, target):
     assert_allclose(ours[:, 1].astype(float), theirs[:, 1].astype(float), rtol=1e-4)
 
 
+def write_few(target, n_rows):
+    """Few enough to leave out one at a time, where the folds are the real ones."""
+    y = np.append(TARGETS["two"][: n_rows - 1], 6) if target == "rare" else TARGETS[target][:n_rows]
+    dump_svmlight_file(X[:n_rows], y, "data", zero_based=False)
+    return real.svm_read_problem("data")
+
+
+@pytest.mark.parametrize(
+    ("flags", "target"),
+    [
+        *((f"-s {s} -c 0.3 -B 2 -w7 2", "three") for s in CLASSIFIERS),
+        *((f"-s {s} -w9 3", "rare") for s in (0, 3, 4)),
+        *((f"-s {s} -c 0.1 -p 0.3", "amounts") for s in (11, 12, 13)),
+        ("-s 2 -B 1 -R", "signs"),
+        ("-s 1", "one"),
+        ("-s 21 -n 0.7", "signs"),
+    ],
+)
+def test_cross_validation_against_the_real_one(thalweg, capsys, flags, target):
+    expected = real.train(*write_few(target, 20), f"{flags} -e 1e-8 -v 20 -q")
+    said, before = capsys.readouterr().out, sorted(Path().iterdir())
+    code, out, err = thalweg(f"liblinear train {flags} -e 1e-8 -v 20 -q data")
+    assert (code, err, sorted(Path().iterdir())) == (0, "", before)
+    if target == "amounts":
+        assert_same_lines(out, said)
+    else:
+        assert out == f"Cross Validation Accuracy = {expected:g}%\n"
+
+
+def assert_same_lines(ours, theirs):
+    """But for the last digits of a regression's results."""
+    number = r"(?:(?<=error=)|(?<= = ))\d[-.e\d]*"
+    assert re.sub(number, "", ours) == re.sub(number, "", theirs)
+    assert_allclose(*(np.array(re.findall(number, text), float) for text in (ours, theirs)), 1e-3)
+
+
+def real_search(y, rows, flags):
+    """The best values, and the lines on the way there."""
+    said = []
+    settings = real.parameter(flags)
+    settings.print_func = PRINT_STRING_FUN(lambda text: said.append(text.decode()))
+    return real.train(real.problem(y, rows), settings), "".join(said)
+
+
+@pytest.mark.parametrize(
+    ("flags", "target"),
+    [("-s 0", "two"), ("-s 2 -B 2 -w7 2", "three"), ("-s 0 -c 3", "signs"), ("-c 5000", "two")],
+)
+def test_the_search_for_c_against_the_real_one(thalweg, capsys, flags, target):
+    flags += " -C -e 1e-9 -v 16"
+    (C, _, rate), lines = real_search(*write_few(target, 16), flags)
+    capsys.readouterr()
+    before = sorted(Path().iterdir())
+    first = "Doing parameter search with 16-fold cross validation.\n"
+    last = f"Best C = {C:g}  CV accuracy = {100 * rate:g}%\n"
+    err = "" if "-s" in flags else "Solver not specified. Using -s 2\n"
+    assert thalweg(f"liblinear train {flags} data") == (0, first + lines + last, err)
+    assert thalweg(f"liblinear train {flags} -q data") == (0, first + last, err)
+    assert sorted(Path().iterdir()) == before
+
+
+def test_the_search_for_c_and_p_against_the_real_one(thalweg, capsys):
+    flags = "-s 11 -C -e 1e-11 -v 8 -p 0.5"
+    (C, p, error), lines = real_search(*write_few("amounts", 8), flags)
+    capsys.readouterr()
+    first = "Doing parameter search with 8-fold cross validation.\n"
+    last = f"Best C = {C:g} Best p = {p:g}  CV MSE = {error:g}\n"
+    assert_same_lines(thalweg(f"liblinear train {flags} data")[1], first + lines + last)
+
+
+@pytest.mark.parametrize("s", [0, 2])
+def test_the_search_ends_about_where_the_real_models_stop_changing(thalweg, capsys, s):
+    theirs = real_search(*write_few("two", 30), f"-s {s} -C -v 30 -e 0.3")[1]
+    capsys.readouterr()
+    ours = thalweg(f"liblinear train -s {s} -C -v 30 -e 0.3 data")[1]
+    assert "maximum C" not in ours + theirs
+    assert abs(ours.count("log2c") - theirs.count("log2c")) <= 2
+
+
+def test_folds_repeat_and_are_no_more_than_the_rows(thalweg):
+    write_few("three", 20)
+    assert thalweg("liblinear train -v 3 -m 1 data") == thalweg("liblinear train -v 3 -m 4 data")
+    assert "with 5-fold" in thalweg("liblinear train -C -c 512 data")[1]
+    _, out, err = thalweg("liblinear train -v 99 data")
+    assert out == thalweg("liblinear train -v 20 data")[1]
+    assert "each is left out in turn" in err
+
+
 def test_two_classes_jointly_have_two_dual_variables_for_each_support_vector(thalweg):
     write("two")
     joint, plain = (
@@ -191,7 +279,11 @@ def test_a_model_that_an_editor_has_saved(thalweg, end):
         ("train -R train.svm", "-R needs -B 1"),
         ("train -s 1 -B 1 -R train.svm", "-R needs -B 1"),
         ("train -s 21 -B 1 train.svm", "-B does not apply"),
-        ("train -v 5 train.svm", "-v is not supported"),
+        ("train -v 1 train.svm", "-v must be a whole number of at least 2"),
+        ("train -C -v 2.5 train.svm", "-v must be a whole number of at least 2"),
+        ("train -C -s 1 train.svm", "-C needs -s 0, 2 or 11"),
+        ("train -v 2 single", "at least 2 rows"),
+        ("train -C fractions", "continuous values such as 0.2"),
         ("train train.svm -q", "must come before the files"),
         ("train train.svm train.svm", "also an input"),
         ("train missing", "missing: No such file"),
@@ -207,6 +299,7 @@ def test_a_mistake_exits_with_1_and_writes_nothing(thalweg, line, message):
     thalweg("liblinear train train.svm m")
     Path("broken").write_text("1 1:1\n-1 0:1\n")
     Path("fractions").write_text("0.2 1:1\n1.5 1:2\n")
+    Path("single").write_text("1 1:1\n")
     Path("cut").write_text(Path("m").read_text()[:-5])
     before = sorted(Path().iterdir())
     code, out, err = thalweg(f"liblinear {line}")
@@ -227,9 +320,11 @@ def test_usage(thalweg):
         assert (result[0], result[1][:24]) == (code, "Usage: thalweg liblinear")
 
 
-def test_training_does_not_wait_for_scikit_learn(tmp_path):
+@pytest.mark.parametrize("flags", [[], ["-v", "2"], ["-C"]])
+def test_training_does_not_wait_for_scikit_learn(tmp_path, flags):
     (tmp_path / "data").write_text("1 1:1\n-1 1:-1 2:1\n")
-    command = [sys.executable, "-X", "importtime", "-m", "thalweg", "liblinear", "train", "data"]
+    command = [sys.executable, "-X", "importtime", "-m", "thalweg", "liblinear", "train"]
+    command += [*flags, "data"]
     imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "numba" in imports.stderr
     assert not re.search(r"sklearn|scipy\.optimize", imports.stderr)

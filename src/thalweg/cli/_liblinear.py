@@ -12,6 +12,7 @@ from thalweg._checks import notice
 from thalweg._types import Array
 from thalweg.cli._output import check_destination
 from thalweg.compat._liblinear_model import KINDS, Model
+from thalweg.compat._liblinear_search import LAST_C, Folds, Trial
 from thalweg.compat._liblinear_training import Training
 from thalweg.formats._libsvm import Dataset, LineError, read_libsvm
 from thalweg.workflows._atomic import replacing
@@ -33,7 +34,10 @@ train:
   -R          Leave its weight unpenalised. It needs -B 1, and -s 0, 2, 5, 6 or 11.
   -wL WEIGHT  A factor on C for the label L.
   -m THREADS  By default, all usable cores.
-  -q          Print nothing.
+  -v K        Cross-validate in K folds, and write no model.
+  -C          Search for C with -s 0 or 2, or for C and p with -s 11, and write no model.
+              It starts from any -c and -p. The defaults are then -s 2 and -v 5.
+  -q          Print nothing but the results of -v and -C.
 
 predict:
   -b 1        Write each label's probability too, for -s 0, 6 or 7.
@@ -98,14 +102,24 @@ def _training(flags: Flags) -> Training:
             settings["threads"] = int(number)
         elif flag == "-R":
             settings["free_bias"] = True
-        elif flag in ("-v", "-C"):
-            raise ValueError(f"{flag} is not supported: thalweg does not cross-validate.")
-        elif flag != "-q":
+        elif flag == "-v":
+            if number < 2 or not number.is_integer():
+                raise ValueError(f"-v must be a whole number of at least 2, not {number:g}.")
+        elif flag not in ("-q", "-C"):
             raise ValueError(f"unknown option: {flag}")
     return Training(**settings, class_weights=weights)
 
 
 def _train(flags: Flags, files: list[str]) -> None:
+    if "-C" in dict(flags):
+        _search(flags, files[0])
+    elif "-v" in dict(flags):
+        _cross_validate(flags, files[0])
+    else:
+        _fit(flags, files)
+
+
+def _fit(flags: Flags, files: list[str]) -> None:
     training, source = _training(flags), files[0]
     path = Path(files[1] if files[1:] else f"{Path(source).name}.model")
     check_destination(path, source)
@@ -115,6 +129,44 @@ def _train(flags: Flags, files: list[str]) -> None:
         model.write(file)
     if "-q" not in dict(flags):
         print(*results, sep="\n")
+
+
+def _cross_validate(flags: Flags, source: str) -> None:
+    training = _training(flags)
+    data = _read(source, n_jobs=training.threads)
+    predicted = Folds.of(training, data.X, data.y, int(dict(flags)["-v"])).predict(training)
+    if training.kind.regression:
+        print(*(f"Cross Validation {line}" for line in _errors(predicted, data.y)), sep="\n")
+    else:
+        print(f"Cross Validation Accuracy = {100 * np.mean(predicted == data.y):g}%")
+
+
+def _search(flags: Flags, source: str) -> None:
+    given, training = dict(flags), _training([("-s", 2), *flags])
+    if "-s" not in given:
+        print("Solver not specified. Using -s 2", file=sys.stderr)
+    if training.kind not in LAST_C:
+        raise ValueError(f"-C needs -s 0, 2 or 11, not {given['-s']:g}.")
+    data, count = _read(source, n_jobs=training.threads), int(given.get("-v", 5))
+    folds, trials = Folds.of(training, data.X, data.y, count), []
+    print(f"Doing parameter search with {count}-fold cross validation.", flush=True)
+    for trial in folds.search(training, given.get("-c"), given.get("-p")):
+        trials.append(trial)
+        if "-q" not in given:
+            print(_progress(trial, training.kind.regression), flush=True)
+    C, p, error, _ = min(trials, key=lambda trial: trial.error)
+    if training.kind.regression:
+        print(f"Best C = {C:g} Best p = {p:g}  CV MSE = {error:g}")
+    else:
+        print(f"Best C = {C:g}  CV accuracy = {100 * abs(error):g}%")
+
+
+def _progress(trial: Trial, regression: bool) -> str:
+    C, p, error, at_limit = trial
+    result = (
+        f"p={p:7.2f}\tMean squared error={error:g}" if regression else f"rate={100 * abs(error):g}"
+    )
+    return f"log2c={math.log2(C):7.2f}\t{result}" + "\nWARNING: maximum C reached." * at_limit
 
 
 def _predict(flags: Flags, files: list[str]) -> None:
@@ -135,8 +187,12 @@ def _predict(flags: Flags, files: list[str]) -> None:
         lines = [f"{value:.17g}" for value in predicted.tolist()]
     with replacing(output) as file:
         file.write("".join(f"{line}\n" for line in lines).encode())
-    if "-q" not in given:
-        print((_errors if model.kind.regression else _accuracy)(predicted, data.y))
+    if "-q" in given:
+        return
+    if model.kind.regression:
+        print(*(f"{line} (regression)" for line in _errors(predicted, data.y)), sep="\n")
+    else:
+        print(_accuracy(predicted, data.y))
 
 
 def _read(source: str, **settings: Any) -> Dataset:
@@ -155,11 +211,11 @@ def _accuracy(predicted: Array, y: Array) -> str:
     return f"Accuracy = {right / len(y) * 100:g}% ({right}/{len(y)})"
 
 
-def _errors(predicted: Array, y: Array) -> str:
+def _errors(predicted: Array, y: Array) -> tuple[str, str]:
     ours, theirs = predicted - predicted.mean(), y - y.mean()
     with np.errstate(all="ignore"):
         correlation = (ours @ theirs) ** 2 / (ours @ ours) / (theirs @ theirs)
     return (
-        f"Mean squared error = {np.mean((predicted - y) ** 2):g} (regression)\n"
-        f"Squared correlation coefficient = {correlation:g} (regression)"
+        f"Mean squared error = {np.mean((predicted - y) ** 2):g}",
+        f"Squared correlation coefficient = {correlation:g}",
     )

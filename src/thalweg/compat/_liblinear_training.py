@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,22 @@ from thalweg.solvers._driver import Control
 _STRICTER = 0.01  # LIBLINEAR's defaults of -e are this much looser than scikit-learn's tol.
 _ROUNDING = 1e-12
 _LARGEST_LABEL = 2**31 - 1
+
+
+class Data(NamedTuple):
+    X: Any
+    y: Array
+    matrix: Matrix  # X with any bias.
+
+
+class Fit(NamedTuple):
+    """A model, and how it came about."""
+
+    model: Model
+    solutions: list[Solution]
+    plan: Plan
+    problems: list[Problem]
+    counts: Array
 
 
 @dataclass(frozen=True)
@@ -64,21 +80,42 @@ class Training:
 
     def run(self, X: Any, y: Array) -> tuple[Model, list[str]]:
         """The model, and what LIBLINEAR would print of the result."""
-        posed = X if self.bias < 0 or self.free_bias else with_bias(X, self.bias)
-        control = Control(gap_for(_STRICTER * (self.tolerance or self.kind.tolerance), X.size))
-        labels = _in_order_of_appearance(y) if self.kind.classifies else []
         with serial_blas(), Threads(self.threads) as threads, Monitor(None, False) as monitor:
-            matrix = as_matrix(posed, self.free_bias or self.kind == ONE_CLASS, threads)
-            plan = self._plan(matrix, control)
-            if self.kind == ONE_CLASS:
-                one_class = OneClass.of(matrix, plan.costs, self.nu)
-                plan = plan._replace(loss=one_class.loss, baseline=one_class.baseline)
-                problems = [Problem(one_class.targets.view)]
-            elif labels:
-                plan, problems = self._for_classes(plan, y, labels)
-            else:
-                problems = [Problem(y.view)]
-            solutions, report = fit_all(plan, problems, threads, monitor)
+            fit = self.fit(self.read(X, y, threads), np.ones(len(y)), threads, monitor)
+        return fit.model, [*self._results(fit.solutions, fit.model, X, y)]
+
+    def read(self, X: Any, y: Array, threads: Threads) -> Data:
+        """The data as any number of fits can share it."""
+        if self.kind.classifies:
+            for label in self.class_weights.keys() - _in_order_of_appearance(y):
+                notice(f"The label {label} of -w{label} is not in the data.")
+        posed = X if self.bias < 0 or self.free_bias else with_bias(X, self.bias)
+        return Data(X, y, as_matrix(posed, self.free_bias or self.kind == ONE_CLASS, threads))
+
+    def fit(
+        self,
+        data: Data,
+        counts: Array,
+        threads: Threads,
+        monitor: Monitor,
+        starts: list[Solution] | None = None,
+    ) -> Fit:
+        """Fit the rows whose count is 1, as if the others were not in the file."""
+        X, y, matrix = data
+        control = Control(gap_for(_STRICTER * (self.tolerance or self.kind.tolerance), X.size))
+        labels = _in_order_of_appearance(y[counts > 0]) if self.kind.classifies else []
+        plan = self._plan(matrix, counts, control)
+        if self.kind == ONE_CLASS:
+            one_class = OneClass.of(matrix, plan.costs, self.nu)
+            plan = plan._replace(loss=one_class.loss, baseline=one_class.baseline)
+            problems = [Problem(one_class.targets.view)]
+        elif labels:
+            plan, problems = self._for_classes(plan, y, labels)
+        else:
+            problems = [Problem(y.view)]
+        if starts is not None:
+            problems = [p._replace(start=start) for p, start in zip(problems, starts, strict=True)]
+        solutions, report = fit_all(plan, problems, threads, monitor)
         weights = np.column_stack([solution.weights for solution in solutions])
         model = Model(self.kind, labels, weights if self.free_bias else weights[:-1], self.bias)
         if self.kind == ONE_CLASS:
@@ -88,22 +125,21 @@ class Training:
             warn(SURROUNDED)
         elif falls_short(report):
             warn(explain(report, control.tol, plan.solver, of_model=True))
-        return model, [*self._results(solutions, model, X, y)]
+        return Fit(model, solutions, plan, problems, counts)
 
-    def _plan(self, X: Matrix, control: Control) -> Plan:
+    def _plan(self, X: Matrix, counts: Array, control: Control) -> Plan:
         kind, C = self.kind, 1.0 if self.kind == ONE_CLASS else self.C
         loss: Loss = settings.CATALOGUES["loss"][kind.loss](*[self.epsilon] * kind.regression)
-        costs = settings.row_costs(C, np.ones(X.n_rows))
+        costs = settings.row_costs(C, counts)
         penalty = settings.as_penalty(kind.penalty, 0.0)
         # The dual variables tell the support vectors.
         return Plan(X, costs, loss, penalty, Auto(), control, seed=0, keep_duals=kind.dual)
 
     def _for_classes(self, plan: Plan, y: Array, labels: list[int]) -> tuple[Plan, list[Problem]]:
         """One against the rest, a class's weight counts only for the one."""
-        for label in self.class_weights.keys() - labels:
-            notice(f"The label {label} of -w{label} is not in the data.")
         order, joint = np.argsort(labels), self.kind == JOINT
-        codes = order[np.searchsorted(labels, y, sorter=order)]
+        # A row that is held out may have another label, and then any code will do.
+        codes = order.take(np.searchsorted(labels, y, sorter=order), mode="clip")
         own = np.array([self.class_weights.get(label, 1.0) for label in labels])
         if not joint and len(labels) > 2:
             signs, factors = partial(_against, codes, 1.0, -1.0), partial(_against, codes)
@@ -111,7 +147,7 @@ class Training:
                 Problem(partial(signs, k), factors=partial(factors, weight, 1.0, k))
                 for k, weight in enumerate(own)
             ]
-        plan = plan._replace(costs=settings.row_costs(self.C, own[codes]))
+        plan = plan._replace(costs=settings.row_costs(self.C, own[codes] * (plan.costs > 0)))
         if not joint:
             return plan, [Problem(partial(_against, codes, 1.0, -1.0, 0))]
         if len(labels) == 1:  # Its rows stand against nothing.

@@ -1,0 +1,152 @@
+"""LIBLINEAR's cross-validation, -v, and its search for C and p, -C."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from thalweg._checks import notice
+from thalweg._types import Array
+from thalweg.compat._folds import Fold, Share, SharedMonitor, in_parallel
+from thalweg.compat._liblinear_model import KINDS
+from thalweg.compat._liblinear_training import Data, Fit, Training
+from thalweg.estimators._fitting import Solution
+from thalweg.matrix._threads import Threads, serial_blas
+from thalweg.matrix._wrap import as_matrix
+
+LAST_C = {KINDS[0]: 2.0**10, KINDS[2]: 2.0**10, KINDS[11]: 2.0**20}  # Of the kinds that -C takes.
+_SEED = 0
+_P_STEPS = 20
+_PATIENCE = 5  # Values of C that leave all folds' models unchanged, and so end a search.
+# LIBLINEAR's inexact models go on changing for about three doublings after exact ones would pass.
+_MARGIN = 2.0**-3
+_NEAR_NULL = 0.1  # The share of the loss at w = 0 that a regression's first C may remove at most.
+
+
+class Trial(NamedTuple):
+    """The pooled result of the folds at one C and p."""
+
+    C: float
+    p: float
+    error: float  # The mean squared error, or minus the accuracy.
+    at_limit: bool  # Whether the search for C ends here only because C may not grow.
+
+
+class _Outcome(NamedTuple):
+    """What is kept of a fold's fit."""
+
+    predicted: Array
+    solutions: list[Solution] | None = None
+    settled: bool = False
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Shuffled, and not stratified."""
+
+    data: Data
+    parts: list[Array]  # The rows that each fold holds out.
+
+    @classmethod
+    def of(cls, training: Training, X: Any, y: Array, count: int) -> Self:
+        if len(y) < 2:
+            raise ValueError("Cross-validation needs at least 2 rows.")
+        if count > len(y):
+            notice(f"There are just {len(y)} rows for {count} folds, so each is left out in turn.")
+            count = len(y)
+        # NumPy promises that the stream of this generator will never change.
+        order = np.random.RandomState(_SEED).permutation(len(y))
+        with serial_blas(), Threads(training.threads) as threads:
+            data = training.read(X, y, threads)
+        return cls(data, np.split(order, np.arange(1, count) * len(y) // count))
+
+    def predict(self, training: Training) -> Array:
+        """Each row's prediction by the model that has not seen it."""
+
+        def task(k: int, share: Share) -> _Outcome:
+            return _Outcome(self._fit(training, k, share)[0])
+
+        return self._pooled(in_parallel(task, range(len(self.parts)), training.threads))
+
+    def search(self, training: Training, C: float | None, p: float | None) -> Iterator[Trial]:
+        """The trials in LIBLINEAR's order, from the user's C and p if there are any."""
+        for width in _widths(self.data.y, p) if training.kind.regression else [0.0]:
+            training = replace(training, epsilon=width)
+            first = min(C or self._first_C(training), LAST_C[training.kind])
+            yield from self._doubling(replace(training, C=first))
+
+    def _doubling(self, training: Training) -> Iterator[Trial]:
+        outcomes = [_Outcome(np.empty(0), settled=True)] * len(self.parts)
+        y, unchanged = self.data.y, 0
+
+        def task(k: int, share: Share) -> _Outcome:
+            predicted, fit = self._fit(training, k, share, outcomes[k].solutions)
+            return _Outcome(predicted, fit.solutions, _is_settled(training, fit))
+
+        while True:
+            unchanged = unchanged + 1 if all(each.settled for each in outcomes) else 0
+            outcomes = in_parallel(task, range(len(self.parts)), training.threads)
+            predicted = self._pooled(outcomes)
+            errors = (predicted - y) ** 2 if training.kind.regression else -1.0 * (predicted == y)
+            at_limit = unchanged < _PATIENCE and LAST_C[training.kind] < 2 * training.C
+            yield Trial(training.C, training.epsilon, float(errors.mean()), at_limit)
+            if at_limit or unchanged == _PATIENCE:
+                return
+            training = replace(training, C=2 * training.C)
+
+    def _fit(
+        self, training: Training, k: int, share: Share, starts: list[Solution] | None = None
+    ) -> tuple[Array, Fit]:
+        """A fold's predictions for the rows that it holds out, and its fit."""
+        n_rows, test = len(self.data.y), self.parts[k]
+        counts = Fold(np.delete(np.arange(n_rows), test), test).counts(n_rows)
+        with Threads(share.n_jobs) as threads, SharedMonitor(share) as monitor:
+            fit = training.fit(self.data, counts, threads, monitor, starts)
+        return fit.model.predict(fit.model.scores(self.data.X[test])), fit
+
+    def _pooled(self, outcomes: list[_Outcome]) -> Array:
+        predicted = np.empty(len(self.data.y))
+        for rows, outcome in zip(self.parts, outcomes, strict=True):
+            predicted[rows] = outcome.predicted
+        return predicted
+
+    def _first_C(self, training: Training) -> float:
+        """The power of two at or below a C so small that the model is as good as empty."""
+        y = np.abs(self.data.y)
+        longest = as_matrix(self.data.X, False, Threads(1)).squared_norms.max()
+        with np.errstate(all="ignore"):
+            if training.kind.regression:
+                loss = np.sum(np.maximum(y - training.epsilon, 0) ** 2)
+                bound = _NEAR_NULL**2 * loss / (8 * y.sum() ** 2) if loss else math.inf
+            else:
+                bound = (1.0 if training.kind.loss == "logistic" else 0.5) / len(y)
+            return float(2 ** np.floor(np.log2(bound / (longest + max(training.bias, 0) ** 2))))
+
+
+def _widths(y: Array, cap: float | None) -> list[float]:
+    """The values of p. As in LIBLINEAR, a cap of 0 is none."""
+    top, first = float(np.abs(y).max()), _P_STEPS - 1
+    if cap and top:
+        first = int(min(cap / (top / _P_STEPS), first))
+    return [step * top / _P_STEPS for step in range(first, -1, -1)]
+
+
+def _is_settled(training: Training, fit: Fit) -> bool:
+    """Whether LIBLINEAR would leave this model unchanged at any larger C. We never would.
+
+    It stops once the gradient is a small share of that at w = 0. As C grows, this share rises to
+    that of the loss alone, whose gradient at an optimum is -w.
+    """
+    for problem, solution in zip(fit.problems, fit.solutions, strict=True):
+        plan, targets = problem.own(fit.plan), problem.targets()
+        share = _MARGIN * (training.tolerance or training.kind.tolerance)
+        if training.kind.classifies:
+            rarer = min(fit.counts @ (targets > 0), fit.counts @ (targets < 0))
+            share *= max(rarer, 1) / fit.counts.sum()
+        slopes = plan.loss.evaluate(np.zeros(len(targets)), targets)[1]
+        at_zero = plan.X.rmatvec(plan.costs * slopes)
+        if np.linalg.norm(solution.weights[:-1]) > share * np.linalg.norm(at_zero):
+            return False
+    return True
