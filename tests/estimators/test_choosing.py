@@ -37,7 +37,7 @@ def test_the_choice_is_as_good_as_a_fine_grids(model, y, scoring):
     chosen = clone(model).set_params(C="auto", cv=FOLDS).fit(X, y)
     best = max(scores(C).mean() for C in chosen.C_ * np.geomspace(0.1, 10, 15))
     assert scores(chosen.C_).mean() >= best * 1.002
-    assert_allclose(chosen.cv_scores_[chosen.Cs_ == chosen.C_][0], scores(chosen.C_), rtol=0.02)
+    assert_allclose(chosen.cv_scores_, [scores(C) for C in chosen.Cs_], rtol=0.02)
     refit = clone(model).set_params(C=chosen.C_).fit(X, y)
     assert chosen.report_.objective == pytest.approx(refit.report_.objective, rel=2e-4)
     assert (len(chosen.Cs_) < 12, refit.C_, refit.Cs_) == (True, chosen.C_, None)
@@ -63,7 +63,7 @@ def test_the_choice_is_as_good_as_a_fine_grids(model, y, scoring):
 def test_every_model_finds_a_peak(model, y, more):
     model = clone(model).set_params(C="auto").fit(csr(X), y, **more)
     means = model.cv_scores_.mean(axis=1)
-    assert model.Cs_[means.argmax()] == model.C_
+    assert 0.5 <= model.C_ / model.Cs_[means.argmax()] <= 2
     assert means.max() > means[0]
     assert model.Cs_[0] < model.C_ <= model.Cs_[-1]
 

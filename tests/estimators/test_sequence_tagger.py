@@ -362,6 +362,6 @@ def test_c_is_chosen_by_the_held_out_likelihood():
         return cross_val_score(SequenceTagger(C=C), X, Y, cv=KFold(3), scoring=likelihood)
 
     model = SequenceTagger(C="auto", cv=KFold(3)).fit(X, Y)
-    assert_allclose(model.cv_scores_[model.Cs_ == model.C_][0], scores(model.C_), rtol=0.01)
+    assert_allclose(model.cv_scores_, [scores(C) for C in model.Cs_], rtol=0.01)
     assert scores(model.C_).mean() > max(scores(f * model.C_).mean() for f in (0.5, 2))
     assert 0.5 < SequenceTagger("hinge", C="auto").fit(X, Y).cv_scores_.max() <= 1

@@ -23,7 +23,7 @@ from thalweg.tuning._search import Choice, Reach, search
 if TYPE_CHECKING:
     from thalweg.estimators._supervised import Supervised
 
-_FOLD_TOL = 1e-4  # A rougher fit would pass for one with a smaller C.
+_FOLD_TOL = 1e-3  # The scores are then right to a part in a thousand or so.
 _SEARCH_SHARE = 0.75  # Of max_time.
 
 

@@ -42,7 +42,7 @@ class Reach(NamedTuple):
 
 class Choice(NamedTuple):
     C: float
-    fits: Sequence[Any]  # Each fold's, at that C.
+    fits: Sequence[Any]  # Each fold's, at the best C that was tried.
     Cs: Array  # All that were tried, rising.
     scores: Array  # A row for each of those, and a column for each fold.
 
@@ -50,7 +50,7 @@ class Choice(NamedTuple):
 def search(
     folds: Sequence[Fold], reach: Reach, smooth: bool, threads: Threads, expired: Callable[[], bool]
 ) -> Choice:
-    """A score that is not `smooth` gets a second rung in which to recover."""
+    """A score that is not `smooth` gets a second rung to recover in, and its parabola is tested."""
     curve, patience = _Curve(folds, threads), 1 if smooth else 2
     for factor, most in ((_RUNG, _MOST_UP), (1 / _RUNG, _MOST_DOWN)):
         if curve.means and (curve.best != reach.first or expired()):
@@ -62,12 +62,12 @@ def search(
             stale = 0 if curve.means[C] - record > _GAIN * abs(curve.means[C]) else stale + 1
             if expired() or (stale >= patience and (factor < 1 or curve.is_over(C, stale, reach))):
                 break
-    if not expired() and (vertex := curve.vertex()):
-        curve.measure(vertex, curve.best_fits)
+    chosen = curve.vertex() or curve.best
+    if not (smooth or chosen == curve.best or expired()):
+        curve.measure(chosen, curve.best_fits)
     Cs = sorted(curve.scores)
-    return Choice(
-        curve.best, curve.best_fits, np.array(Cs), np.array([curve.scores[C] for C in Cs])
-    )
+    scores = np.array([curve.scores[C] for C in Cs])
+    return Choice(chosen if smooth else curve.best, curve.best_fits, np.array(Cs), scores)
 
 
 class _Curve:
