@@ -11,7 +11,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import thalweg as tw
 from thalweg.estimators import _gaussian_process
-from thalweg.estimators._gaussian_process import _mean_sigmoid, descend
+from thalweg.estimators._gaussian_process import descend
+from thalweg.objectives._evidence import mean_sigmoid
 
 RANDOM = np.random.default_rng(0)
 X, NEW = RANDOM.normal(size=(70, 3)), RANDOM.normal(size=(9, 3))
@@ -83,7 +84,7 @@ def test_the_mean_of_the_sigmoid(deviation):
     exact = integrate.quad(
         lambda z: expit(z) * density.pdf(z), *density.interval(1 - 1e-12), points=[0]
     )[0]
-    assert _mean_sigmoid(np.array([1.5]), np.array([deviation])) == pytest.approx(exact, abs=1e-9)
+    assert mean_sigmoid(np.array([1.5]), np.array([deviation])) == pytest.approx(exact, abs=1e-9)
 
 
 def test_a_saved_process_keeps_its_deviations(tmp_path):

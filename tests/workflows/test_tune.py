@@ -12,7 +12,7 @@ from tests.support import csr, make
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._threads import Threads
 from thalweg.tuning import _implicit
-from thalweg.workflows._tune import Criterion
+from thalweg.workflows._criterion import Criterion
 
 X, CODES = make("multinomial", n=60, d=4)
 RANDOM = np.random.default_rng(1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.compat._conventions import falls_short
-from thalweg.compat._folds import Share, SharedMonitor
+from thalweg.compat._folds import Share
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all
 from thalweg.estimators._labels import class_factors
@@ -35,7 +35,7 @@ class Engine(LinearModel):
         """`fit`, for checked features that are wrapped already, and as a part of a parallel run."""
         control, self.n_features_in_ = self._control(), X.n_columns - 1
         plan, problems = self._pose(X, self._read(given, training=True), control)
-        with Threads(share.n_jobs) as threads, SharedMonitor(share) as monitor:
+        with Threads(share.n_jobs) as threads, share.monitor() as monitor:
             self._keep(*fit_all(plan, self._started(plan, problems, []), threads, monitor))
         self._warn_if_short()
 

@@ -34,23 +34,11 @@ class Share(NamedTuple):
     n_jobs: int
     ended: Event  # Only the main thread hears Ctrl-C itself.
 
-
-class SharedMonitor(Monitor):
-    """It also abandons its fit when the run that this is a part of has ended."""
-
-    def __init__(self, share: Share) -> None:
-        if share.ended.is_set():
+    def monitor(self) -> Monitor:
+        """One that abandons its fit when the run has ended."""
+        if self.ended.is_set():
             raise KeyboardInterrupt
-        super().__init__(None, False)
-        self._ended = share.ended
-
-    @property
-    def abandoned(self) -> bool:
-        return self._abandoned or self._ended.is_set()
-
-    @abandoned.setter
-    def abandoned(self, value: bool) -> None:
-        self._abandoned = value
+        return Monitor(None, False, self.ended)
 
 
 def in_parallel(

@@ -9,7 +9,7 @@ import numpy as np
 
 from thalweg._checks import notice
 from thalweg._types import Array
-from thalweg.compat._folds import Fold, Share, SharedMonitor, in_parallel
+from thalweg.compat._folds import Fold, Share, in_parallel
 from thalweg.compat._liblinear_model import KINDS
 from thalweg.compat._liblinear_training import Data, Fit, Training
 from thalweg.estimators._fitting import Solution
@@ -102,7 +102,7 @@ class Folds:
         """A fold's predictions for the rows that it holds out, and its fit."""
         n_rows, test = len(self.data.y), self.parts[k]
         counts = Fold(np.delete(np.arange(n_rows), test), test).counts(n_rows)
-        with Threads(share.n_jobs) as threads, SharedMonitor(share) as monitor:
+        with Threads(share.n_jobs) as threads, share.monitor() as monitor:
             fit = training.fit(self.data, counts, threads, monitor, starts)
         return fit.model.predict(fit.model.scores(self.data.X[test])), fit
 

@@ -66,10 +66,8 @@ class _Fold:
         start = Iterate(
             f.null if w is None else f.at(w), guess=math.inf, seed=as_seed(model.random_state)
         )
-        w, pairs = (
-            solve(as_solver(model.solver), start, self.control)[0].point.w,
-            whole.chains.pairs,
-        )
+        w = solve(as_solver(model.solver), start, self.control)[0].point.w
+        pairs = whole.chains.pairs
         if self.is_smooth:
             held = replace(whole, chosen=self.held, costs=weights[self.held])
             return -held.differentiate(w)[0] / float(held.costs @ held.lengths), w

@@ -82,10 +82,8 @@ class _Fold:
         return cls(model, plan, problems, rows, split.held)
 
     def __call__(self, C: float, starts: list[Solution] | None) -> tuple[float, list[Solution]]:
-        plan, problems = (
-            self.plan._replace(costs=settings.row_costs(C, self.plan.costs)),
-            self.problems,
-        )
+        plan = self.plan._replace(costs=settings.row_costs(C, self.plan.costs))
+        problems = self.problems
         if starts is not None:
             problems = [p._replace(start=start) for p, start in zip(problems, starts, strict=True)]
         with Threads(1) as alone, Monitor(None, False) as monitor:

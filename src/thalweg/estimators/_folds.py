@@ -28,10 +28,8 @@ def splits(
     cv: Any, rows: Rows, seed: int, classes: Array | None = None, groups: Array | None = None
 ) -> list[Split]:
     """With `classes`, y holds their numbers. A number of folds keeps each of `groups` whole."""
-    n_rows, strata = (
-        len(rows.weights),
-        np.zeros(len(rows.weights), np.intp) if classes is None else rows.y,
-    )
+    n_rows = len(rows.weights)
+    strata = np.zeros(len(rows.weights), np.intp) if classes is None else rows.y
     if isinstance(cv, numbers.Integral):
         units = np.arange(n_rows) if groups is None else groups
         order = shuffled_strata(strata, np.bincount(units, rows.weights), seed)
@@ -43,10 +41,9 @@ def splits(
     else:
         pairs = list(check_cv(cv).split(rows.X, rows.y, *[groups] * (groups is not None)))
     found, rare = [], set[int]()
-    for train, held in (
-        (np.arange(n_rows)[train], np.arange(n_rows)[held]) for train, held in pairs
-    ):
-        counts = np.bincount(train, minlength=n_rows)
+    for train, test in pairs:  # Numbers or masks.
+        counts = np.bincount(np.arange(n_rows)[train], minlength=n_rows)
+        held = np.arange(n_rows)[test]
         if classes is not None:  # Without a class, its intercept would have no optimum.
             lacking = np.bincount(strata, counts * rows.weights, len(classes)) == 0
             counts[lacking[strata]], held = 1, held[~lacking[strata[held]]]

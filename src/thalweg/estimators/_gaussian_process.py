@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import expit, ndtr
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -128,10 +127,8 @@ class GaussianProcess(Featured, BaseEstimator):
             X, criterion = np.ascontiguousarray(self.X_train_[rows]), criterion_on(rows)
 
             def function(x: Array) -> tuple[float, Array]:
-                self.length_scale_, self.amplitude_ = (
-                    base * np.exp(x[count:])[groups],
-                    math.exp(x[0]),
-                )
+                self.length_scale_ = base * np.exp(x[count:])[groups]
+                self.amplitude_ = math.exp(x[0])
                 value, pulls = criterion(K := self._covariance(X, X), x[:count])
                 by_noise = np.trace(pulls) * np.exp(x[1:count])
                 pulls *= K
@@ -284,7 +281,7 @@ class GaussianProcessClassifier(ClassifierMixin, GaussianProcess):
     def predict_proba(self, X: Any) -> Array:
         """The sigmoid's mean under each latent distribution. Several are then normalised."""
         means, deviations = self._moments(X, deviations=True)
-        chances = _mean_sigmoid(
+        chances = evidence.mean_sigmoid(
             np.hstack([-means, means]) if means.shape[1] == 1 else means, deviations
         )
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
@@ -302,16 +299,3 @@ class GaussianProcessClassifier(ClassifierMixin, GaussianProcess):
         if len(self.classes_) == 2:  # The mean's sign tells, which spares the deviations.
             return (self._scores(X)[:, 0] > 0).astype(np.intp)
         return np.asarray(self.predict_proba(X).argmax(axis=1))
-
-
-def _mean_sigmoid(means: Array, deviations: Array) -> Array:
-    """The chance that a normal variable exceeds a logistic one, summed over the narrower."""
-    grid = np.linspace(
-        -30, 30, 121
-    )  # The trapezoid rule converges exponentially for such functions.
-    total, narrow = np.zeros_like(means), deviations < 1
-    for x in grid:
-        over_normal = math.exp(-x * x / 2) / math.sqrt(2 * math.pi) * expit(means + deviations * x)
-        over_logistic = expit(x) * expit(-x) * ndtr((means - x) / np.maximum(deviations, 1))
-        total += np.where(narrow, over_normal, over_logistic)
-    return np.asarray(np.clip(total * (grid[1] - grid[0]), 1e-300, 1))

@@ -88,10 +88,8 @@ class KernelMachine(Supervised):
         if self.kernel == "precomputed":
             _check_given(X, threads)
         self.gamma_ = self._gamma(X, rows.weights, threads)
-        gram, count = (
-            self._similarity.between(X, X, threads),
-            self._count_landmarks(len(live), X.shape[0]),
-        )
+        gram = self._similarity.between(X, X, threads)
+        count = self._count_landmarks(len(live), X.shape[0])
         with np.errstate(over="ignore"):
             largest = gram.diagonal.max()
         if not largest < _LARGEST:

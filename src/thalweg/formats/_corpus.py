@@ -120,10 +120,8 @@ class _Lines(NamedTuple):
     def of(cls, source: str, text: bytes, by_blanks: bool) -> Self:
         """Cells are parted by one tab, or by any run of blanks."""
         data = np.frombuffer(bytearray(text), np.uint8)
-        breaks, blank = (
-            np.flatnonzero(data == _LF),
-            (data == _TAB) | (data == _LF) | (data == _SPACE),
-        )
+        breaks = np.flatnonzero(data == _LF)
+        blank = (data == _TAB) | (data == _LF) | (data == _SPACE)
         stops = np.flatnonzero(blank & (by_blanks | (data != _SPACE)))
         starts = np.append(0, stops[:-1] + 1)
         if by_blanks:
@@ -218,10 +216,8 @@ def _crfsuite(everything: _Lines) -> Corpus:
         )
     numbers = (lexicon := Lexicon()).numbers(Texts.of(name for name, _ in parsed), learn=True)
     numbers[[not name for name, _ in parsed]] = -1  # As a tab at a line's end leaves.
-    X, spans = (
-        Attributes.of(lines.edges, lexicon, numbers[codes], ends, values),
-        lines.at(lines.firsts),
-    )
+    X = Attributes.of(lines.edges, lexicon, numbers[codes], ends, values)
+    spans = lines.at(lines.firsts)
     if (untagged := spans.starts == spans.stops).all():
         return Corpus(X, None, weights, "crfsuite", spans)
     lines.refuse(untagged, "has no tag, though other lines have")

@@ -34,10 +34,8 @@ class Texts(NamedTuple):
         return cls(np.frombuffer(bytearray().join(pieces), np.uint8), edges[:-1], edges[1:])
 
     def strings(self) -> list[str]:
-        data, spans = (
-            self.data.tobytes(),
-            zip(self.starts.tolist(), self.stops.tolist(), strict=True),
-        )
+        data = self.data.tobytes()
+        spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
         return [data[start:stop].decode(errors="surrogatepass") for start, stop in spans]
 
 

@@ -94,10 +94,8 @@ class Template:
             if isinstance(part, str):
                 return np.full(len(tokens), first[part])
             (view, row), nearest = part, np.clip(tokens + part.row, starts, lasts)
-            excess, cells = (
-                tokens + row - nearest,
-                first[view] + columns.codes[view.column][nearest],
-            )
+            excess = tokens + row - nearest
+            cells = first[view] + columns.codes[view.column][nearest]
             within = -1 if view.function == "outside" else cells
             beyond = -1 if view.function == "inside" else _REACH + excess
             return np.where(excess == 0, within, beyond)
@@ -107,10 +105,8 @@ class Template:
                 parts = np.column_stack([chosen(part) for part in self.lines[k]])
                 numbers[:, k] = lexicon.numbers(pieces, parts, learn=known is None)
 
-        numbers, lines = (
-            np.empty((len(tokens), len(self.lines)), np.int32),
-            np.arange(len(self.lines)),
-        )
+        numbers = np.empty((len(tokens), len(self.lines)), np.int32)
+        lines = np.arange(len(self.lines))
         with Threads(1 if known is None or len(tokens) < _LEAST_THREADED else n_jobs) as threads:
             threads.map(fill, (lines[k :: threads.count] for k in range(threads.count)))
         ends = np.arange(len(tokens) + 1) * len(self.lines)

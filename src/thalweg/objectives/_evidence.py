@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import cho_solve, lapack
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from thalweg._types import Array
 
@@ -123,3 +123,16 @@ def classification_criterion(
     by_score = pulls * (1 + variances * lift * bends) + by_bend * twists
     direct = (passed * by_variance) @ passed.T
     return float(np.logaddexp(0, -signs * omitted).sum()), direct + np.outer(passed @ by_score, a)
+
+
+def mean_sigmoid(means: Array, deviations: Array) -> Array:
+    """The chance that a normal variable exceeds a logistic one, summed over the narrower."""
+    grid = np.linspace(
+        -30, 30, 121
+    )  # The trapezoid rule converges exponentially for such functions.
+    total, narrow = np.zeros_like(means), deviations < 1
+    for x in grid:
+        over_normal = math.exp(-x * x / 2) / math.sqrt(2 * math.pi) * expit(means + deviations * x)
+        over_logistic = expit(x) * expit(-x) * ndtr((means - x) / np.maximum(deviations, 1))
+        total += np.where(narrow, over_normal, over_logistic)
+    return np.asarray(np.clip(total * (grid[1] - grid[0]), 1e-300, 1))

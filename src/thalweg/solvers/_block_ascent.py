@@ -20,10 +20,10 @@ from thalweg.objectives._objective import Trait
 from thalweg.solvers._shuffle import CALL_COST, shuffle
 from thalweg.solvers._solver import Iterate, Solver
 
-SIZE = 1024  # Rows. Their block takes 8 MB.
-KEPT = 0.5  # Of a set: those that moved most stay, which spares the zigzag between sets.
-SOLVED = 0.01  # Of a set's gap.
-LEVER = 0.1  # The intercept's similarity, as a share of a typical row's own.
+_SIZE = 1024  # Rows. Their block takes 8 MB.
+_KEPT = 0.5  # Of a set: those that moved most stay, which spares the zigzag between sets.
+_SOLVED = 0.01  # Of a set's gap.
+_LEVER = 0.1  # The intercept's similarity, as a share of a typical row's own.
 
 
 class _Block(NamedTuple):
@@ -32,6 +32,14 @@ class _Block(NamedTuple):
     costs: Array
     dual: Array
     sums: Array  # With a row for each score.
+
+
+class _Intercept(NamedTuple):
+    """It is its anchor plus the dual variables' push. After each sweep the anchor moves there."""
+
+    anchor: Array
+    push: Array
+    lever: float
 
 
 @dataclass(frozen=True)
@@ -47,48 +55,36 @@ class BlockAscent(Solver):
         f: ExpansionObjective = point.objective
         rows, seed = f.rows, np.array([start.seed], np.uint64)
         dual = np.zeros_like(point.scores) if start.dual is None else start.dual
-        lever = rows.X.constant * LEVER * (float(np.average(f.norms**2, weights=rows.costs)) or 1.0)
-        intercept, kept, order = point.intercept.copy(), np.arange(0), f.bare.live_rows.copy()
+        typical = float(np.average(f.norms**2, weights=rows.costs)) or 1.0
+        lever, order, kept = (
+            rows.X.constant * _LEVER * typical,
+            f.bare.live_rows.copy(),
+            np.arange(0),
+        )
         while True:
             shuffle(order, seed)
-            chosen = _working_set(point, dual, order, kept)
-            before, costs, dual = by_row(dual)[chosen], rows.costs[chosen], dual.copy()
-            block = _Block(
-                f.gram.block(chosen, chosen),
-                rows.targets[chosen],
-                costs,
-                before.copy(),
-                point.sums[chosen].T.copy(),
+            chosen, dual = _working_set(point, dual, order, kept), dual.copy()
+            before, costs = by_row(dual)[chosen], rows.costs[chosen]
+            similarities, sums = f.gram.block(chosen, chosen), point.sums[chosen].T.copy()
+            block = _Block(similarities, rows.targets[chosen], costs, before.copy(), sums)
+            intercept = _Intercept(
+                point.intercept.copy(), -lever * (rows.costs @ by_row(dual)), lever
             )
-            push = -lever * (rows.costs @ by_row(dual))
-            room, most = (
-                np.empty((2, len(push))),
-                int(CALL_COST / block.sums.size / len(chosen)) + 1,
-            )
-            _solve(
-                block,
-                rows.loss.compiled,
-                intercept,
-                push,
-                lever,
-                np.arange(len(chosen)),
-                seed,
-                room,
-                most,
-            )
+            room = np.empty((2, len(sums)))
+            _solve(block, rows.loss.compiled, intercept, np.arange(len(chosen)), seed, room)
+
             by_row(dual)[chosen], change = block.dual, -costs[:, None] * (block.dual - before)
-            moves = np.abs(change).sum(axis=1)
-            moved = np.flatnonzero(moves)
-            kept = chosen[moved[np.argsort(-moves[moved], kind="stable")[: int(KEPT * SIZE)]]]
-            intercept -= intercept.mean() * rows.loss.shift_invariant
-            w = np.vstack([0.0 - rows.costs[:, None] * by_row(dual), intercept])
+            moved = np.flatnonzero(moves := np.abs(change).sum(axis=1))
+            kept = chosen[moved[np.argsort(-moves[moved], kind="stable")[: int(_KEPT * _SIZE)]]]
+            anchor = intercept.anchor - intercept.anchor.mean() * rows.loss.shift_invariant
+            w = np.vstack([0.0 - rows.costs[:, None] * by_row(dual), anchor])
             point = f.at(w.ravel(), point.sums + f.sums(chosen[moved], change[moved]))
             yield Iterate(point, dual, seed=int(seed[0]))
 
 
 def _working_set(point: ExpansionPoint, dual: Array, order: Array, kept: Array) -> Array:
     """The largest gaps among the rows that pull each way, so that the intercept can be kept."""
-    if len(order) <= SIZE:
+    if len(order) <= _SIZE:
         return order.copy()
     rows, (values, slopes) = point.objective.rows, point.losses
     work = (by_row(dual) * by_row(point.scores)).sum(axis=1)
@@ -96,28 +92,19 @@ def _working_set(point: ExpansionPoint, dual: Array, order: Array, kept: Array) 
     gaps[kept] = -np.inf
     ways = slopes > dual if dual.ndim == 1 else (slopes - dual).argmin(axis=1)
     order = order[np.argsort(-gaps[order], kind="stable")]
-    order = order[: max(np.count_nonzero(gaps[order] > 0), SIZE - len(kept))]
+    order = order[: max(np.count_nonzero(gaps[order] > 0), _SIZE - len(kept))]
     by_way = order[np.argsort(ways[order], kind="stable")]
     ranks = np.arange(len(order)) - np.searchsorted(ways[by_way], ways[by_way])
-    return np.append(kept, by_way[np.argsort(ranks, kind="stable")[: SIZE - len(kept)]])
+    return np.append(kept, by_way[np.argsort(ranks, kind="stable")[: _SIZE - len(kept)]])
 
 
 @kernel
 def _solve(
-    block: _Block,
-    loss: CompiledLoss,
-    anchor: Array,
-    push: Array,
-    lever: float,
-    order: Array,
-    seed: Array,
-    room: Array,
-    most_sweeps: int,
+    block: _Block, loss: CompiledLoss, intercept: _Intercept, order: Array, seed: Array, room: Array
 ) -> None:
-    """The intercept is its `anchor` plus the dual variables' `push`, and the anchor follows it."""
-    (similarities, targets, costs, dual, sums), scores, change = block, room[0], room[1]
-    first = 0.0
-    for _ in range(most_sweeps):
+    (similarities, targets, costs, dual, sums), (anchor, push, lever) = block, intercept
+    scores, change, first = room[0], room[1], 0.0
+    for _ in range(int(CALL_COST / sums.size / len(order)) + 1):
         shuffle(order, seed)
         gap = 0.0
         for i in order:
@@ -135,5 +122,5 @@ def _solve(
         for k in range(len(push)):
             anchor[k] += push[k]
         first = first or gap
-        if gap <= SOLVED * first:
+        if gap <= _SOLVED * first:
             break

@@ -26,10 +26,8 @@ def descend(
 
     The function comes from inner fits, so its gradient is too inexact to judge by.
     """
-    objective, started = (
-        within(box, Function(function, box.clip(start), jac=True)),
-        time.perf_counter(),
-    )
+    objective = within(box, Function(function, box.clip(start), jac=True))
+    started = time.perf_counter()
     if not math.isfinite(objective.null.value):
         raise ValueError("The criterion is not finite at the starting hyperparameters.")
     trace: list[Progress] = []

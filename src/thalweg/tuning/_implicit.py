@@ -32,7 +32,7 @@ class Sensitivity(NamedTuple):
     ridge: Array  # In each weight's penalty.
     lasso: Array
     costs: Array  # In each row's cost.
-    pulls: Array | None  # In XXᵀ, if that was asked for.
+    pulls: Array  # In XXᵀ, and empty unless that was asked for.
 
 
 class Omitted(NamedTuple):
@@ -95,7 +95,7 @@ def leave_one_out(point: LinearPoint, shares: Array, of_gram: bool) -> Sensitivi
     moved = _through_the_optimum(point, omitted.value, pulls, spread.dot, of_gram)
     slopes, unit = rows.loss.evaluate(scores, rows.targets)[1], _unweighted(rows)
     costs = moved.costs + omitted.slopes * slopes + by_bend * bends(unit, scores)
-    if moved.pulls is not None:
+    if of_gram:
         X = np.vstack([panel for _, panel in _panels(rows.stored)])
         passed = np.eye(len(X)) - own_bends[:, None] * (X @ spread @ X.T)
         moved.pulls[:] += (passed * omitted.leverages) @ passed.T
@@ -109,7 +109,7 @@ def _through_the_optimum(
     f, rows = point.objective, _rows(point)
     q = solve(rows.X.rmatvec(pulls).ravel() * _free(point))
     moves, slopes = rows.X.matvec(q.reshape(f.shape)), f.blocks.gather(point.slopes)
-    of_similarities = None
+    of_similarities = np.zeros(0)
     if of_gram:
         curvature = cast(
             RowCurvature, rows.loss.curvature(_scores(point), rows.targets, rows.costs)

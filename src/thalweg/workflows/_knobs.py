@@ -101,10 +101,8 @@ class Knobs:
 
     def gradient(self, model: Any, slopes: Slopes) -> Array:
         """At the settings that this copy of the model has."""
-        penalty, factors = (
-            settings.as_penalty(model.penalty, model.l1_ratio),
-            self._penalty_weights(model),
-        )
+        penalty = settings.as_penalty(model.penalty, model.l1_ratio)
+        factors = self._penalty_weights(model)
         found: dict[str, Callable[[], Any]] = {
             "C": lambda: slopes.costs.sum(),
             "l1_ratio": lambda: factors @ (slopes.lasso - slopes.ridge),
