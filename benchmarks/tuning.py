@@ -17,6 +17,7 @@ SETS = {
     "a9a": ("a9a/a9a.xz", ["newton-cholesky", "lbfgs"]),
     "imdb": ("imdb/train.svm.xz", ["lbfgs", "newton-cg"]),
 }
+CASES = [("a9a", 2000, 300, "penalty_weights"), ("ijcnn1", 600, 20, "gamma")]
 GRID, ITS_GRID, CLOSE = np.geomspace(0.01, 100, 30), np.geomspace(1e-4, 1e4, 15), 1e-3
 PEER = {
     "scoring": "neg_log_loss",
@@ -54,21 +55,12 @@ def choices(folder):
 
 def gains(folder):
     """By case, a row for each seed: the test log loss before and after tuning, and its seconds."""
-    train, test = (
-        tw.read_libsvm(folder / f"a9a/{name}.xz", n_features=123) for name in ("a9a", "a9a.t")
-    )
-    kernel = tw.KernelClassifier("logistic")
-    cases = {
-        "A penalty for each feature: 2,000 rows, 300 noise columns": (
-            2000,
-            300,
-            tw.LinearClassifier(),
-            "penalty_weights",
-        ),
-        "A width for each feature: 600 rows, 30 noise columns": (600, 30, kernel, "gamma"),
-    }
-    results = {}
-    for name, (n_rows, n_noisy, estimator, parameter) in cases.items():
+    kernel, results = tw.KernelClassifier("logistic"), {}
+    for dataset, n_rows, n_noisy, parameter in CASES:
+        estimator = kernel if parameter == "gamma" else tw.LinearClassifier()
+        train = tw.read_libsvm(folder / f"{dataset}/{dataset}.xz")
+        test = tw.read_libsvm(folder / f"{dataset}/{dataset}.t.xz", n_features=train.X.shape[1])
+        name = f"`{parameter}`: {n_rows:,} rows of {dataset}, {n_noisy} noise columns"
         runs = []
         for random in map(np.random.default_rng, range(5)):
             rows = random.choice(len(train.y), n_rows, replace=False)

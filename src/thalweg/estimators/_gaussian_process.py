@@ -34,7 +34,7 @@ _SQUARES = 7  # A fit holds up to so many matrices of the rows' number squared.
 _REACH = math.log(1e5)  # How far the logarithm of a length scale or a variance may move.
 _LEAST_THREADED = 1500  # Rows. With fewer, BLAS's threads wait more than they work.
 _PANEL_ENTRIES = 2**22
-_SCOUTED, _SCOUTS = 1000, 4  # From so many rows on, a start is found on every fourth.
+_SHORTEST_START = 1 / 6  # Of the distance between two typical rows, in length scales.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -113,34 +113,36 @@ class GaussianProcess(Featured, BaseEstimator):
                 f"length_scale must be one or {X.shape[1]} numbers of a moderate size."
             )
         self.length_scale_ = np.full(X.shape[1], scales)
+        if self.length_scale is None:
+            self._shorten()
 
-    def _optimise(
-        self, variances: list[float], criterion_on: Callable[[slice], Criterion]
-    ) -> list[float]:
+    def _shorten(self) -> None:
+        """Until a row is close to just its nearest neighbours.
+
+        From long scales the criterion never sees fine structure, and settles for calling it noise.
+        """
+        self.amplitude_ = 1.0
+        np.fill_diagonal(K := self._covariance(self.X_train_, self.X_train_), 1e-300)
+        nearest = float(np.median(-np.log(K.max(axis=1))))
+        self.length_scale_ *= min(max(math.sqrt(nearest), _SHORTEST_START), 1.0)
+
+    def _optimise(self, variances: list[float], criterion: Criterion) -> list[float]:
         """Set the length scales. Return the amplitude and any further variances."""
         groups = np.arange(self._width) * self.per_feature
-        base, count = self.length_scale_, len(variances)
+        X, base, count = self.X_train_, self.length_scale_, len(variances)
         x = np.append(np.log(variances), np.zeros(groups[-1] + 1))
         box = Box(x - _REACH, x + _REACH)
 
-        def function_on(rows: slice) -> Callable[[Array], tuple[float, Array]]:
-            X, criterion = np.ascontiguousarray(self.X_train_[rows]), criterion_on(rows)
-
-            def function(x: Array) -> tuple[float, Array]:
-                self.length_scale_ = base * np.exp(x[count:])[groups]
-                self.amplitude_ = math.exp(x[0])
-                value, pulls = criterion(K := self._covariance(X, X), x[:count])
-                by_noise = np.trace(pulls) * np.exp(x[1:count])
-                pulls *= K
-                by_scale = np.bincount(groups, -2 * self._similarity.slopes(X, pulls))
-                return value / len(X), np.hstack([pulls.sum(), by_noise, by_scale]) / len(X)
-
-            return function
+        def function(x: Array) -> tuple[float, Array]:
+            self.length_scale_, self.amplitude_ = base * np.exp(x[count:])[groups], math.exp(x[0])
+            value, pulls = criterion(K := self._covariance(X, X), x[:count])
+            by_noise = np.trace(pulls) * np.exp(x[1:count])
+            pulls *= K
+            by_scale = np.bincount(groups, -2 * self._similarity.slopes(X, pulls))
+            return value / len(X), np.hstack([pulls.sum(), by_noise, by_scale]) / len(X)
 
         n_steps = self.max_iter * (self.criterion is not None)
-        if n_steps and len(self.X_train_) >= _SCOUTED:
-            x, _ = descend(function_on(slice(None, None, _SCOUTS)), x, box, 100 * self.tol, n_steps)
-        x, self.report_ = descend(function_on(slice(None)), x, box, self.tol, n_steps)
+        x, self.report_ = descend(function, x, box, self.tol, n_steps)
         self.length_scale_, self.n_iter_ = base * np.exp(x[count:])[groups], self.report_.n_iter
         if n_steps and not self.report_.converged:
             warn(f"The hyperparameters still moved after {self.max_iter} steps: raise max_iter.")
@@ -224,11 +226,11 @@ class GaussianProcessRegressor(RegressorMixin, GaussianProcess):
         self.intercept_, spread = float(y.mean()), float(y.var()) or 1.0
         y, omitting = y - self.intercept_, self.criterion == "loo"
 
-        def criterion_on(rows: slice) -> Criterion:
-            return lambda K, x: evidence.regression_criterion(K, y[rows], math.exp(x[1]), omitting)
+        def criterion(K: Array, x: Array) -> tuple[float, Array]:
+            return evidence.regression_criterion(K, y, math.exp(x[1]), omitting)
 
         start = [self.amplitude or spread, self.noise or spread / 10]
-        self.amplitude_, self.noise_ = self._optimise(start, criterion_on)
+        self.amplitude_, self.noise_ = self._optimise(start, criterion)
         posterior, loss = evidence.regress(
             self._covariance(self.X_train_, self.X_train_), y, self.noise_
         )
@@ -256,24 +258,18 @@ class GaussianProcessClassifier(ClassifierMixin, GaussianProcess):
         classes, codes = distinct(as_labels(y))
         self.classes_, _ = encode(Rows(self.X_train_, None).weighted(codes), classes, None)
         signs = np.where(codes == np.arange(len(classes) == 2, len(classes))[:, None], 1.0, -1.0)
+        starts, omitting = np.zeros_like(signs), self.criterion == "loo"
 
-        def criterion_on(rows: slice) -> Criterion:
-            starts = np.zeros_like(signs[:, rows])
+        def criterion(K: Array, _: Array) -> tuple[float, Array]:
+            total, pulls = 0.0, np.zeros_like(K)
+            for own, start in zip(signs, starts, strict=True):
+                posterior, loss = evidence.laplace(K, own, start)
+                start[:] = posterior.coefficients
+                loss, more = evidence.classification_criterion(K, own, posterior, loss, omitting)
+                total, pulls = total + loss, np.add(pulls, more, out=pulls)
+            return total, pulls
 
-            def criterion(K: Array, _: Array) -> tuple[float, Array]:
-                total, pulls = 0.0, np.zeros_like(K)
-                for own, start in zip(signs[:, rows], starts, strict=True):
-                    posterior, loss = evidence.laplace(K, own, start)
-                    start[:] = posterior.coefficients
-                    loss, more = evidence.classification_criterion(
-                        K, own, posterior, loss, self.criterion == "loo"
-                    )
-                    total, pulls = total + loss, np.add(pulls, more, out=pulls)
-                return total, pulls
-
-            return criterion
-
-        (self.amplitude_,) = self._optimise([self.amplitude or 1.0], criterion_on)
+        (self.amplitude_,) = self._optimise([self.amplitude or 1.0], criterion)
         K = self._covariance(self.X_train_, self.X_train_)
         posteriors, losses = zip(*(evidence.laplace(K, own, 0 * own) for own in signs), strict=True)
         self._keep(list(posteriors), sum(losses))

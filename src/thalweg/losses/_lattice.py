@@ -12,7 +12,7 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._compile import compiled_methods, kernel, summing
-from thalweg.matrix._elementary import exp, log
+from thalweg.matrix._elementary import exp, log, normal_exp
 from thalweg.matrix._lanes import (
     LANES,
     aligned,
@@ -28,6 +28,7 @@ from thalweg.matrix._lanes import (
 # With links within this range, no tag's chance to be reached is below e⁻²⁵⁰ of the best one's. So
 # what the scaled pass loses to underflow could never have mattered, whatever the tokens' scores.
 WIDEST_SCALED = 250.0
+_FLOOR = -600.0  # Of a token's scores. Two links cannot lift that to where it would show.
 _TINY = 1e-300  # Spares the padding a division by 0.
 
 
@@ -69,7 +70,10 @@ class Scaled(NamedTuple):
         n_tags, width, forward = len(self.links) - 1, scores.shape[1], self.forward
         value = -_lowered(self, scores, tags)
         for place in range(np.uint64(scores.size)):
-            forward.flat[place] = exp(min(scores.flat[place], 0.0))
+            score = scores.flat[place]  # The padding's may be anything.
+            forward.flat[place] = normal_exp(
+                0.0 if score > 0 else _FLOOR if score < _FLOOR else score
+            )
         for t in range(len(scores)):
             chances, before, sums = forward[t], self.incoming[t], filled(0.0)
             if t:

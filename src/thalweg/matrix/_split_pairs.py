@@ -4,19 +4,19 @@ A few attributes make up most of the tokens' entries, and have most of the tags.
 with zeros in it is added several times faster than a list of them.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.matrix._compile import compiled_methods, kernel
+from thalweg.matrix._compile import compiled_methods, formula, kernel, prefetch
 from thalweg.matrix._lanes import COVERED, LANES, add_products, nothing, padded, padded_cover
-from thalweg.matrix._pairs import Pairs, gather, scatter
+from thalweg.matrix._pairs import Pairs
 from thalweg.matrix._sparse_rows import SparseRows
 
 # In listed weights: what an entry costs beside its own, and what a row of the table costs to fill.
 _ENTRY_COST, _ROW_COST = 6, 24
-_AHEAD = 16  # Entries.
+_AHEAD = np.uint64(16)  # Entries.
 
 
 class Spread(NamedTuple):
@@ -30,7 +30,8 @@ class Spread(NamedTuple):
 class SplitPairs(NamedTuple):
     pairs: Pairs
     common: SparseRows  # Its columns are the rows of the table.
-    rare: SparseRows
+    rare: SparseRows  # Its columns are the flat weights, so a token's are all one list.
+    rare_tags: Array
     places: Array  # The common attributes' weights among the flat ones,
     slots: Array  # and in the flattened table.
     height: int
@@ -44,44 +45,44 @@ class SplitPairs(NamedTuple):
         common = common[np.argsort(-counts[common], kind="stable")]  # So they share pages.
         numbers = np.full(len(sizes), -1, np.int32)
         numbers[common] = np.arange(len(common))
-        others = np.where((numbers < 0) & (sizes > 0), np.arange(len(sizes), dtype=np.int32), -1)
         owners = np.repeat(numbers, sizes).astype(np.int64)
         places = np.flatnonzero(owners >= 0)
-        dense, rare = (_selected(rows, each, counts[each >= 0].sum()) for each in (numbers, others))
-        return cls(
-            pairs, dense, rare, places, owners[places] * width + pairs.tags[places], len(common)
-        )
+        dense = _renumbered(rows, numbers.astype(np.int64), 1 * (numbers >= 0), counts)
+        rare = _renumbered(rows, pairs.starts.astype(np.int64), sizes * (numbers < 0), counts)
+        rare_tags = np.append(pairs.tags, np.uint16(0))[rare.indices]
+        slots = owners[places] * width + pairs.tags[places]
+        return cls(pairs, dense, rare, rare_tags, places, slots, len(common))
 
     def score(self, first: int, w: Spread, scores: Array) -> None:
         """Set the scores of the tokens from `first` on."""
-        rows, width = self.common, scores.shape[1]
+        rows, rare, width = self.common, self.rare, scores.shape[1]
         for t in range(len(scores)):
             for start in range(0, width, COVERED):
                 cover, sums = padded_cover(start, width), nothing()
                 for entry in rows.entries(first + t):
-                    cover.prefetch(w.table, self.row_after(entry) * width)
+                    cover.prefetch(w.table, _column_after(rows, entry) * width)
                     weights = cover.load(w.table, rows.column(entry) * width)
                     sums = add_products(sums, rows.data[entry], weights)
                 cover.store(scores[t], 0, sums)
-        gather(self.pairs, self.rare, first, w.flat, scores)
+            for entry in rare.entries(first + t):
+                prefetch(w.flat, _column_after(rare, entry))
+                scores[t, self.rare_tags[entry]] += rare.data[entry] * w.flat[rare.indices[entry]]
 
     def pull_back(self, first: int, slopes: Array, total: Spread) -> None:
         """The transpose of `score`. It adds to `total`."""
-        rows, width, table = self.common, slopes.shape[1], total.table
+        rows, rare, width, (flat, table) = self.common, self.rare, slopes.shape[1], total
         for t in range(len(slopes)):
             for start in range(0, width, COVERED):
                 cover = padded_cover(start, width)
                 own = cover.load(slopes[t], 0)
                 for entry in rows.entries(first + t):
-                    cover.prefetch(table, self.row_after(entry) * width)
+                    cover.prefetch(table, _column_after(rows, entry) * width)
                     at = rows.column(entry) * width
-                    cover.store(
-                        table, at, add_products(cover.load(table, at), rows.data[entry], own)
-                    )
-        scatter(self.pairs, self.rare, first, slopes, total.flat)
-
-    def row_after(self, entry: int) -> int:
-        return self.common.column(min(np.int64(entry) + _AHEAD, len(self.common.indices) - 1))  # type: ignore[arg-type]
+                    sums = add_products(cover.load(table, at), rows.data[entry], own)
+                    cover.store(table, at, sums)
+            for entry in rare.entries(first + t):
+                prefetch(flat, _column_after(rare, entry))
+                flat[rare.indices[entry]] += rare.data[entry] * slopes[t, self.rare_tags[entry]]
 
 
 def spread(split: SplitPairs, flat: Array) -> Spread:
@@ -95,26 +96,32 @@ def joined(split: SplitPairs, total: Spread) -> Array:
     return total.flat
 
 
-def _selected(rows: SparseRows, numbers: Array, size: int) -> SparseRows:
-    """The entries whose column has a new number, and not -1."""
-    alike = len(rows.data) > 0 and rows.data.strides == (0,)
-    data, indices = np.empty(0 if alike else size + 1), np.zeros(size + 1, np.uint32)
-    _select(rows, numbers, data, indices, indptr := np.zeros_like(rows.indptr))
-    return SparseRows(
-        np.broadcast_to(rows.data[:1] if alike else data, size + 1), indices, indptr, 0.0
-    )
+def _renumbered(rows: SparseRows, firsts: Array, copies: Array, counts: Array) -> SparseRows:
+    """Each entry so many times, under consecutive columns. `counts` are the old columns'."""
+    alike, size = len(rows.data) > 0 and rows.data.strides == (0,), int(counts @ copies) + 1
+    data, indices = np.zeros(0 if alike else size), np.zeros(size, np.uint32)
+    _renumber(rows, firsts, copies, data, indices, indptr := np.zeros_like(rows.indptr))
+    return SparseRows(np.broadcast_to(rows.data[:1] if alike else data, size), indices, indptr, 0.0)
+
+
+@formula
+def _column_after(rows: SparseRows, entry: Any) -> int:
+    return rows.column(min(entry + _AHEAD, np.uint64(len(rows.indices) - 1)))  # type: ignore[arg-type]
 
 
 @kernel
-def _select(rows: SparseRows, numbers: Array, data: Array, indices: Array, indptr: Array) -> None:
-    at = np.uint64(0)
+def _renumber(
+    rows: SparseRows, firsts: Array, copies: Array, data: Array, indices: Array, indptr: Array
+) -> None:
+    at = 0
     for t in range(len(indptr) - 1):
         for entry in rows.entries(t):
-            number = numbers[rows.indices[entry]]
-            indices[at] = max(number, 0)
-            if len(data):
-                data[at] = rows.data[entry]
-            at += np.uint64(number >= 0)  # A branch here could not be predicted.
+            j = rows.indices[entry]
+            for copy in range(copies[j]):
+                indices[at] = firsts[j] + copy
+                if len(data):
+                    data[at] = rows.data[entry]
+                at += 1
         indptr[t + 1] = at
 
 

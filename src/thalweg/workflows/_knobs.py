@@ -15,6 +15,8 @@ from thalweg.estimators._rows import Rows
 from thalweg.objectives._box import Box
 
 NAMES = "C", "l1_ratio", "class_weight", "penalty_weights", "gamma"
+# A wrong width spoils every similarity, where a wrong penalty spoils one weight.
+_PRIORS = {"class_weight": 0.05, "penalty_weights": 0.05, "gamma": 0.5}
 _REACH = 14.0  # Each may move by a factor of a million.
 
 
@@ -69,10 +71,10 @@ class Knobs:
             self._joined({"l1_ratio": 0.0}, -_REACH), self._joined({"l1_ratio": 1.0}, _REACH)
         )
 
-    @property
-    def many(self) -> Array:
-        """1 for the entries that come in numbers, and so need a prior."""
-        return self._joined({name: 1.0 for name, size in self.sizes.items() if size > 1}, 0.0)
+    def firmness(self, prior: float | None) -> Array:
+        """The prior on each entry. Only those that come in numbers need one."""
+        many = (name for name, size in self.sizes.items() if size > 1)
+        return self._joined({name: _PRIORS[name] if prior is None else prior for name in many}, 0.0)
 
     def settings(self, x: Array) -> dict[str, Any]:
         """The estimator's arguments."""

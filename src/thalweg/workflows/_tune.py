@@ -51,7 +51,7 @@ def tune(
     sample_weight: Any = None,
     cv: Any = None,
     groups: Any = None,
-    prior: float = 0.05,
+    prior: float | None = None,
     tol: float = 1e-4,
     max_iter: int = 100,
 ) -> Tuning:
@@ -66,7 +66,8 @@ def tune(
             by approximation.
         groups: A label for each feature. Those with one label share a penalty weight or a gamma.
         prior: Where a parameter has several entries, this times the squared distance of their
-            logarithms from the start is added to the summed validation loss.
+            logarithms from the start is added to the summed validation loss. None is 0.05, and
+            0.5 for gamma.
         tol: Stop once three steps gain less than this for each row.
         max_iter: A limit on the steps.
     """
@@ -74,7 +75,7 @@ def tune(
         raise TypeError(
             f"tune needs a classifier or a regressor, not a {type(estimator).__name__}."
         )
-    check_between("prior", prior, 0, np.inf)
+    check_between("prior", prior or 0, 0, np.inf)
     check_positive("tol", tol)
     check_positive("max_iter", max_iter, whole=True)
     names = [parameters] if isinstance(parameters, str) else list(parameters)
@@ -83,7 +84,7 @@ def tune(
     with estimator._threads() as threads, np.errstate(all="ignore"):
         criterion = Criterion(estimator, Rows(X, y, sample_weight), names, cv, groups, threads)
         knobs = criterion.knobs
-        firmness = prior * knobs.many / criterion.size
+        firmness = knobs.firmness(prior) / criterion.size
 
         def function(x: Array) -> tuple[float, Array]:
             (value, gradient), shift = criterion(x), x - knobs.start
