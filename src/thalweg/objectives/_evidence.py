@@ -9,12 +9,14 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import blas, cho_solve, lapack
 from scipy.special import expit, ndtr
 
 from thalweg._types import Array
+from thalweg.matrix._compile import kernel
 
 _MOST_STEPS, _SETTLED, _MOST_HALVINGS = 100, 1e-12, 30
+_TILE = 32  # Rows. A transpose stays in the cache.
 
 
 class Posterior(NamedTuple):
@@ -38,17 +40,13 @@ class Posterior(NamedTuple):
 
     def precision(self) -> Array:
         """(K + 1/precisions)⁻¹. It overwrites the factor."""
-        lower = lapack.dpotri(self.factor, lower=True, overwrite_c=True)[0]
-        lower *= self.roots
-        lower *= self.roots[:, None]
-        whole: Array = lower + lower.T
-        np.fill_diagonal(whole, lower.diagonal())
+        whole: Array = lapack.dpotri(self.factor, lower=True, overwrite_c=True)[0].T
+        _mirror(whole, self.roots)
         return whole
 
 
 def factored(K: Array, roots: Array) -> Array:
-    matrix = K * roots
-    matrix *= roots[:, None]
+    _scale(K, roots, matrix := np.empty(K.shape))
     matrix.flat[:: len(K) + 1] += 1
     factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
     if failed:
@@ -71,8 +69,8 @@ def regression_criterion(K: Array, y: Array, noise: float, omitting: bool) -> tu
     posterior, value = regress(K, y, noise)
     a, precision = posterior.coefficients, posterior.precision()
     if not omitting:
-        precision -= np.outer(a, a)
-        return value, np.multiply(precision, 0.5, out=precision)
+        pulls = blas.dgemm(-0.5, a[:, None], a[None], 0.5, precision.T, overwrite_c=True)
+        return value, pulls.T
     own = precision.diagonal().copy()
     value = float(np.sum(a**2 / own - np.log(own / (2 * math.pi)))) / 2
     lead = precision @ (a / own)
@@ -136,3 +134,20 @@ def mean_sigmoid(means: Array, deviations: Array) -> Array:
         over_logistic = expit(x) * expit(-x) * ndtr((means - x) / np.maximum(deviations, 1))
         total += np.where(narrow, over_normal, over_logistic)
     return np.asarray(np.clip(total * (grid[1] - grid[0]), 1e-300, 1))
+
+
+@kernel
+def _scale(K: Array, roots: Array, out: Array) -> None:
+    """roots·K·roots, in the upper triangle."""
+    for i in range(len(K)):
+        for j in range(np.uint64(i), np.uint64(len(K))):
+            out[i, j] = roots[i] * K[i, j] * roots[j]
+
+
+@kernel
+def _mirror(matrix: Array, roots: Array) -> None:
+    """The same in place, from the upper triangle into both."""
+    for first in range(0, len(matrix), _TILE):
+        for j in range(first, len(matrix)):
+            for i in range(first, min(first + _TILE, j + 1)):
+                matrix[i, j] = matrix[j, i] = roots[i] * matrix[i, j] * roots[j]
