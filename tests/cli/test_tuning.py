@@ -14,7 +14,7 @@ def test_c_is_chosen_and_reported(thalweg):
     assert report["C"] == tw.load("m").C_ == model.fit(data.X, data.y).C_
     assert json.loads(thalweg("inspect m --json")[1])["C"] == report["C"]
     assert "lbfgs" in thalweg("compare train.svm -C auto --solvers lbfgs")[1]
-    assert "-C must be a number or auto" in thalweg("train train.svm -C best -o m")[2]
+    assert "not a number or auto" in thalweg("train train.svm -C best -o m")[2]
 
 
 def test_cross_validated_metrics_are_those_of_whole_fits(thalweg):

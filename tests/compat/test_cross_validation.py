@@ -16,7 +16,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 from tests.support import make
 from thalweg import compat
 from thalweg.compat import _engines
-from thalweg.compat._folds import SharedMonitor, in_parallel
+from thalweg.compat._folds import in_parallel
 
 X, CODES = make("multinomial", n=90)
 RANDOM = np.random.default_rng(0)
@@ -154,7 +154,7 @@ def test_threads_change_nothing():
 
 def test_ctrl_c_reaches_the_folds():
     def task(_, share):
-        with SharedMonitor(share) as monitor:
+        with share.monitor() as monitor:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             share.ended.wait(10)
             heard.set() if monitor.abandoned else None

@@ -1,6 +1,9 @@
 """The code of compiled kernels, their disk cache, and the notice that comes without one."""
 
+import importlib
+import inspect
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -14,7 +17,7 @@ import pytest
 import thalweg
 from tests.support import csr, make
 from thalweg.losses import _logistic, _piecewise, _softmax
-from thalweg.matrix import _dense_kernels, _sparse_kernels
+from thalweg.matrix import _compile, _dense_kernels, _sparse_kernels
 
 PROGRAM = """
 import sys
@@ -75,3 +78,10 @@ def test_kernels_compile_once_and_again_when_any_kernel_source_changes(tmp_path)
     with open(copy / "losses/_logistic.py", "a") as callee:
         callee.write("# An edit.\n")
     assert notices() == 1
+
+
+def test_no_compiled_method_hides_a_field_of_a_tuple_that_kernels_take():
+    for found in pkgutil.walk_packages(thalweg.__path__, "thalweg."):
+        if "matrix._compile" in Path(importlib.util.find_spec(found.name).origin).read_text():
+            for _, kind in inspect.getmembers(importlib.import_module(found.name), inspect.isclass):
+                assert not _compile._METHODS.keys() & getattr(kind, "_fields", ()), kind

@@ -11,11 +11,7 @@ from thalweg.estimators._sequence_tagger import SequenceTagger
 
 
 def report(model: Any) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in vars(model.report_).items()
-        if name != "trace" and value is not None
-    }
+    return {name: value for name, value in vars(model.report_).items() if name != "trace"}
 
 
 def chosen(model: Any) -> dict[str, float]:

@@ -88,7 +88,7 @@ def _as_cost(text: str) -> float | str:
     try:
         return text if text == "auto" else float(text)
     except ValueError:
-        raise ValueError(f"-C must be a number or auto, not {text!r}.") from None
+        raise ValueError(f"Invalid value for '-C': {text!r} is not a number or auto.") from None
 
 
 def _spelled(flag: str, value: Any) -> str:

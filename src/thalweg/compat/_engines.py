@@ -34,6 +34,7 @@ class Engine(LinearModel):
     def fit_fold(self, X: Matrix, given: Rows, share: Share) -> None:
         """`fit`, for checked features that are wrapped already, and as a part of a parallel run."""
         control, self.n_features_in_ = self._control(), X.n_columns - 1
+        self.C_ = vars(self)["C"]
         plan, problems = self._pose(X, self._read(given, training=True), control)
         with Threads(share.n_jobs) as threads, share.monitor() as monitor:
             self._keep(*fit_all(plan, self._started(plan, problems, []), threads, monitor))

@@ -53,7 +53,7 @@ class SplitPairs(NamedTuple):
         slots = owners[places] * width + pairs.tags[places]
         return cls(pairs, dense, rare, rare_tags, places, slots, len(common))
 
-    def score(self, first: int, w: Spread, scores: Array) -> None:
+    def set_scores(self, first: int, w: Spread, scores: Array) -> None:
         """Set the scores of the tokens from `first` on."""
         rows, rare, width = self.common, self.rare, scores.shape[1]
         for t in range(len(scores)):
@@ -69,7 +69,7 @@ class SplitPairs(NamedTuple):
                 scores[t, self.rare_tags[entry]] += rare.data[entry] * w.flat[rare.indices[entry]]
 
     def pull_back(self, first: int, slopes: Array, total: Spread) -> None:
-        """The transpose of `score`. It adds to `total`."""
+        """The transpose of `set_scores`. It adds to `total`."""
         rows, rare, width, (flat, table) = self.common, self.rare, slopes.shape[1], total
         for t in range(len(slopes)):
             for start in range(0, width, COVERED):

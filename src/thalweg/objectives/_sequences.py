@@ -122,7 +122,7 @@ def _differentiate(
     loss.relink()
     for number, i in enumerate(chosen):
         scores = room[: edges[i + 1] - edges[i]]
-        split.score(edges[i], w, scores)
+        split.set_scores(edges[i], w, scores)
         value += loss.weigh(scores, tags[edges[i] : edges[i + 1]], costs[number], link_slopes)
         split.pull_back(edges[i], scores, total)
     collect_links(split.pairs, link_slopes, total.flat)
@@ -144,8 +144,8 @@ def _curve(
     paths.relink()
     for number, i in enumerate(chosen):
         length = edges[i + 1] - edges[i]
-        split.score(edges[i], w, scores[:length])
-        split.score(edges[i], v, velocity[:length])
+        split.set_scores(edges[i], w, scores[:length])
+        split.set_scores(edges[i], v, velocity[:length])
         paths.advance(scores[:length], tags[edges[i] : edges[i + 1]])
         curve(paths, velocity[:length], link_velocity, costs[number], link_rates, spare)
         split.pull_back(edges[i], velocity[:length], total)

@@ -32,6 +32,7 @@ _HOPELESS_UNDER_L1 = 30.0  # The same, for the stiffness that is left beside the
 _SMALL_QR, _LARGE_QR, _QR_PASSES = 2e6, 1e9, 300  # The first two in the units of `Matrix`.
 _ALL_BUT_KINKED = 20  # Huber's loss, once a typical residual is some 40 times its delta.
 _CHAIN_MEMORY = 6  # More steps save a twentieth of the passes, and cost more than that.
+_BLOWN_UP = 1e100  # Times its goal. A log link can overshoot so far that the gap never comes back.
 _FAINT = 1e-12  # Below this share of f_null, the slopes are too near rounding to certify a fit.
 
 
@@ -63,7 +64,7 @@ class Auto(Solver):
                 yield start
                 if start.guess is not None and start.guess < goal:
                     goal, record_at = start.guess / 10, f.passes
-                if f.passes - record_at > patience:
+                if f.passes - record_at > patience or (start.guess or 0) > _BLOWN_UP * goal > 0:
                     break
             if not start.point.value < f.null.value:
                 start = Iterate(f.null)
