@@ -4,17 +4,26 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from thalweg._types import Array
 from thalweg.estimators._rows import checked_features
 from thalweg.formats._encoding import Encoding, as_frame
 
 
-class Featured:
+class Featured(BaseEstimator):
     """An estimator on rows of numbers, or on frames."""
 
     impute: bool
     standardize: bool
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
 
     def _features(self, X: Any, reset: bool, scan: bool = False) -> Any:
         """Dense or CSR floats. A frame's columns are found by name, and encoded."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from thalweg._checks import check_choice, check_positive
@@ -38,7 +38,7 @@ _SHORTEST_START = 1 / 6  # Of the distance between two typical rows, in length s
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GaussianProcess(Featured, BaseEstimator):
+class GaussianProcess(Featured):
     """The covariance is amplitude·exp(-Σ ((x - x')/length_scale)²/2)."""
 
     _alternative: ClassVar[str]
@@ -65,14 +65,6 @@ class GaussianProcess(Featured, BaseEstimator):
 
     def _fit(self, y: Any) -> None:
         raise NotImplementedError
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
 
     def _check_settings(self) -> None:
         check_choice("criterion", self.criterion, ("likelihood", "loo", None))

@@ -30,14 +30,6 @@ class LinearModel(Featured, Solving):
     impute: bool = False
     standardize: bool = False
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
-
     def _set_weights(self, weights: Sequence[Array]) -> None:
         """Set `coef_` and its kin from each problem's `Solution.weights`."""
         raise NotImplementedError
