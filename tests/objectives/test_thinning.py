@@ -6,6 +6,7 @@ from scipy import linalg
 
 import thalweg as tw
 from tests.support import csr, make, objective
+from thalweg.objectives._hessian import hessian
 from thalweg.objectives._thinning import boosts
 
 N = 30_000
@@ -31,7 +32,7 @@ def test_a_row_is_taken_by_its_chance_and_weighted_by_the_reciprocal():
 def test_a_tenth_of_the_rows_give_every_direction_its_curvature(loss, store):
     X, y = with_rare_columns(loss)
     point = objective(loss, store(X), y, costs=100.0, intercept=False).null
-    ratios = linalg.eigvalsh(point.thinned_hessian(0.1), point.hessian())
+    ratios = linalg.eigvalsh(hessian(point.objective, point.curvature, 0.1), point.hessian())
     assert 0.7 < ratios.min() < 0.99
     assert ratios.max() < 1.3
 

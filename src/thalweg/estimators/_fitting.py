@@ -191,8 +191,7 @@ def _start(f: LinearObjective, X: Matrix, given: Solution | None, dual: Array | 
     if given is not None:
         w = beside(np.array(given.weights, np.float64, order="C"), f.blocks.like)
         w[-1] = X.constant * (w[-1] + X.centre @ w[:-1])
-        if f.loss.shift_invariant and Trait.FREE in f.traits:
-            w -= w.mean(axis=1)[:, None]
+        w = f.loss.visible(w) if Trait.FREE in f.traits else w
         with np.errstate(all="ignore"):
             if (point := f.at(w.ravel())).value < math.inf:
                 return Iterate(point, None if dual is None else f.blocks.scatter(dual))

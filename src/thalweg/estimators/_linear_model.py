@@ -76,11 +76,16 @@ class LinearModel(Featured, Solving):
         return [p._replace(start=start) for p, start in zip(problems, starts, strict=True)]
 
     def _solve(self, plan: Plan, problems: list[Problem], threads: Threads) -> list[Solution]:
-        check_size(plan, problems)
-        with Monitor(self.callback, bool(self.verbose)) as monitor:
-            solutions, report = fit_all(plan, problems, threads, monitor)
+        solutions, report = self._solved(plan, problems, threads)
         self._keep(solutions, report)
         return solutions
+
+    def _solved(
+        self, plan: Plan, problems: list[Problem], threads: Threads
+    ) -> tuple[list[Solution], Report]:
+        check_size(plan, problems)
+        with Monitor(self.callback, bool(self.verbose)) as monitor:
+            return fit_all(plan, problems, threads, monitor)
 
     def _keep(self, solutions: list[Solution], report: Report) -> None:
         self._set_weights([solution.weights for solution in solutions])

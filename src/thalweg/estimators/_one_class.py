@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,12 @@ from thalweg._types import Array
 from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Problem
 from thalweg.estimators._linear_model import LinearModel
+from thalweg.estimators._one_class_fit import fit_one_class
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import row_weights
+from thalweg.losses import Quantile
 from thalweg.matrix._wrap import as_matrix
-from thalweg.objectives._one_class import SURROUNDED, OneClass
+from thalweg.objectives._one_class import SURROUNDED
 from thalweg.penalties import L2
 from thalweg.solvers._advice import warn
 
@@ -45,13 +48,12 @@ class LinearOneClassSVM(OutlierMixin, LinearModel):
         X = self._features(X, reset=True)
         costs = settings.row_costs(1.0, row_weights(sample_weight, X.shape[0]))
         with self._threads() as threads:
-            matrix = as_matrix(X, True, threads)
-            loss, targets, shift, baseline = posed = OneClass.of(matrix, costs, self.nu)
-            plan = self._plan(matrix, costs, loss, L2(), control, baseline=baseline)
-            old = [weights - shift for weights in old if weights.shape == shift.shape]
-            self._solve(plan, self._started(plan, [Problem(targets.view)], old), threads)
-        self.coef_ += shift[:-1]
-        if posed.is_empty(self.report_.objective, self.report_.reason):
+            plan = self._plan(as_matrix(X, True, threads), costs, Quantile(), L2(), control)
+            start = self._started(plan, [Problem(costs.view)], old)[0].start
+            solve = partial(self._solved, threads=threads)
+            solution, report, is_empty = fit_one_class(plan, self.nu, start, solve)
+        self._keep([solution], report)
+        if is_empty:
             warn(SURROUNDED)
         else:
             self._warn_if_short()

@@ -61,6 +61,11 @@ class Tree:
         """The most that P lengthens the square of a vector that adds up to 0."""
         return float(np.linalg.norm(self.paths - self.paths.mean(axis=1, keepdims=True), 2) ** 2)
 
+    @lazy
+    def contrasts(self) -> Array:
+        """An orthonormal basis of the nodes' scores that set any class apart from another."""
+        return np.asarray(np.linalg.qr(np.diff(self.paths, axis=1))[0])
+
 
 @compiled_methods
 class CompiledHierarchy(NamedTuple):
@@ -137,6 +142,9 @@ class Hierarchy(Loss):
 
     def conjugate(self, dual: Array, targets: Array) -> Array:
         return self.base.conjugate(self._of_classes(dual), targets)
+
+    def visible(self, scores: Array) -> Array:
+        return np.asarray(scores @ self.tree.contrasts @ self.tree.contrasts.T)
 
     def best_constant(self, targets: Array, weights: Array) -> Array:
         return np.asarray(self.tree.own_shares @ self.base.best_constant(targets, weights))

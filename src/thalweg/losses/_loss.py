@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, cast
 
 import numpy as np
 import scipy
@@ -92,6 +92,13 @@ class Loss(ABC):
     def projecting(self, dual: Array) -> "Loss":
         """A smooth loss whose slope at z is the u in the conjugate's domain nearest to dual + z."""
         raise NotImplementedError
+
+    def visible(self, scores: Array) -> Array:
+        """Each row of several scores, less the part on which the loss never depends."""
+        if not self.shift_invariant:
+            return scores
+        means = scores @ np.full(scores.shape[1], 1 / scores.shape[1], like=scores)
+        return cast(Array, scores - means[:, None])
 
     def absorb(self, offsets: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
         """Targets and weights that have the effect of adding these offsets to the scores."""

@@ -33,6 +33,7 @@ class Pairwise(Loss):
     name = "squared_hinge"
     rowwise = False
     sharpness = 2.0
+    margin = 1.0
 
     def evaluate(self, scores: Array, targets: Queries) -> tuple[Array, Array]:
         order, upward, downward = _sweeps(scores, targets)

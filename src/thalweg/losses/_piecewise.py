@@ -76,7 +76,7 @@ class Piecewise(Loss):
         return 1 / (self.softness or 1.0)
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        if on_device(scores):
+        if _needs_arrays(scores, targets):
             excess, (low, high) = self._excess(scores, targets), self._limits(targets)
             slopes = np.clip(np.where(excess != 0, excess / self.softness, 0.0), low, high)
             return slopes * (excess - self.softness / 2 * slopes), slopes
@@ -85,7 +85,7 @@ class Piecewise(Loss):
         return values, slopes
 
     def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
-        if on_device(scores):
+        if _needs_arrays(scores, targets):
             free, (low, high) = self._excess(scores, targets) / self.softness, self._limits(targets)
             outside = np.abs(scores - self.centres(targets)) >= self.epsilon
             return RowCurvature(
@@ -96,7 +96,7 @@ class Piecewise(Loss):
         return RowCurvature(curvature)
 
     def conjugate(self, dual: Array, targets: Array) -> Array:
-        values: Array = dual * (targets + self.softness / 2 * dual)
+        values: Array = dual * (self.centres(targets) + self.softness / 2 * dual)
         return values + self.epsilon * np.abs(dual) if self.epsilon else values
 
     @property
@@ -107,7 +107,8 @@ class Piecewise(Loss):
 
     def smoothed(self, targets: Array, multipliers: Array, width: float) -> Loss:
         """That is a loss of the same family, softer by `width`, with its targets moved."""
-        return _Smoothed(self, targets - width * multipliers, self.softness + width, self.epsilon)
+        moved = self.centres(targets) - width * multipliers
+        return _Smoothed(self, moved, self.softness + width, self.epsilon)
 
     def projecting(self, dual: Array) -> Loss:
         return _Smoothed(self, -dual, 1.0, 0.0)
@@ -142,12 +143,19 @@ class _Smoothed(Piecewise):
 
     @property
     def compiled(self) -> CompiledPiecewise:
-        return self.base.compiled._replace(
-            softness=float(self.softness), epsilon=float(self.epsilon)
-        )
+        softness, epsilon = float(self.softness), float(self.epsilon)
+        return self.base.compiled._replace(softness=softness, epsilon=epsilon)
 
     def centres(self, targets: Array) -> Array:
         return self.moved
+
+    def _limits(self, targets: Array) -> tuple[Any, Any]:
+        return self.base._limits(targets)
+
+
+def _needs_arrays(scores: Array, targets: Array) -> bool:
+    """The kernels run on the host, and know a row by one number."""
+    return on_device(scores) or np.ndim(targets) > scores.ndim
 
 
 @exact_kernel

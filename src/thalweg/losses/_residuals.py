@@ -86,3 +86,25 @@ class Quantile(Residual):
     @property
     def interval(self) -> tuple[float, float]:
         return -self.quantile, 1.0 - self.quantile
+
+
+@dataclass(frozen=True)
+class Pinballs(Residual):
+    """A pinball loss for each row, whose target is an amount and the slope above it.
+
+    It has no compiled form, so only batch methods apply.
+    """
+
+    name = "quantile"
+    smooth = False
+    softness = 0.0
+
+    def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        with np.errstate(divide="ignore", invalid="ignore"):  # Only the slope's sign is used.
+            return super().evaluate(scores, targets)
+
+    def centres(self, targets: Array) -> Array:
+        return targets[:, 0]
+
+    def _limits(self, targets: Array) -> tuple[Array, Array]:
+        return targets[:, 1] - 1, targets[:, 1]

@@ -101,17 +101,23 @@ def can_sample(f: "LinearObjective") -> bool:
 
 def preconditioner(f: "LinearObjective", curvature: Kept[Curvature]) -> Operator:
     """The inverse of a sampled Hessian where that is affordable, and otherwise of a diagonal."""
-    solve = _sampled(f, curvature) if can_sample(f) else _diagonal(f, curvature)
-    if not (f.loss.shift_invariant and Trait.FREE in f.traits):
+    return confined(f, _sampled(f, curvature) if can_sample(f) else _diagonal(f, curvature))
+
+
+def confined(f: "LinearObjective", solve: Operator) -> Operator:
+    """An inverse Hessian, without the directions that the loss cannot see.
+
+    Such are a move of all classes together, and a trade between a tree's node and its children. The
+    optimum has no part in them. But only the penalty curves there, so a solve that treats the
+    scores apart, or loses the penalty beside a large column, would stray along them.
+    """
+    if f.n_scores == 1 or Trait.FREE not in f.traits:
         return solve
 
-    # Treating classes apart misses that the loss is flat when all move together. The optimum
-    # has no such component, so leave those directions out.
-    def centred(v: Array) -> Array:
-        table = v.reshape(f.shape)
-        return np.ravel(table - (table @ np.full(f.n_scores, 1 / f.n_scores, like=v))[:, None])
+    def visible(v: Array) -> Array:
+        return np.ravel(f.loss.visible(v.reshape(f.shape)))
 
-    return lambda v: centred(solve(centred(v)))
+    return lambda v: visible(solve(visible(v)))
 
 
 def first_order_scales(f: "LinearObjective", squares: Array, n_rows: float) -> Array:

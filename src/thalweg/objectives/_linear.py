@@ -198,6 +198,16 @@ class LinearObjective(Objective):
             return LinearPoint(self, w, shortcut)
         return FacetedPoint(self, self.tailored.clip(w) if self._is_bounded else w, shortcut)
 
+    def times(self, factor: float) -> Self:
+        """The same with C multiplied."""
+        least_cost, stiffness = factor * self.profile.least_cost, factor * self.profile.stiffness
+        return replace(
+            self,
+            shards=self.blocks.map(Shard.times, self.shards, factor),
+            profile=self.profile._replace(least_cost=least_cost, stiffness=stiffness),
+            whole=self.whole and self.whole.times(factor),
+        )
+
     def pull_back(self, dual: Dual) -> Array:
         """Xᵀ(costs·dual), flat."""
         self.meter.count()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
 from thalweg.matrix._blocks import Kept, add
+from thalweg.matrix._cholesky import inverse
 from thalweg.matrix._matrix import Curvature
 from thalweg.objectives import _certificate, _hessian, _rounding
 from thalweg.objectives._box import Box, FacePoint
@@ -97,9 +98,12 @@ class LinearPoint(Point):
     def hessian(self) -> Array:
         return _hessian.hessian(self.objective, self.curvature)
 
-    def thinned_hessian(self, share: float) -> Array:
-        """An estimate from this share of the rows."""
-        return _hessian.hessian(self.objective, self.curvature, share)
+    def inverse_hessian(self, share: float = 1.0) -> Operator:
+        """With a `share` of the rows, an estimate from those."""
+        matrix = (
+            _hessian.hessian(self.objective, self.curvature, share) if share < 1 else self.hessian()
+        )
+        return _hessian.confined(self.objective, inverse(matrix))
 
     def preconditioner(self) -> Operator:
         return _hessian.preconditioner(self.objective, self.curvature)

@@ -11,6 +11,7 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
+from thalweg.matrix._cholesky import inverse
 
 Dual = Any
 """Dual variables, in their objective's own form. A linear model's stay with their row blocks."""
@@ -117,6 +118,10 @@ class Point(ABC):
         """The Hessian as a new matrix."""
         columns = np.stack([self.hvp(v) for v in np.eye(len(self.w), like=self.w)])
         return cast(Array, (columns + columns.T) / 2)
+
+    def inverse_hessian(self) -> Operator:
+        """Exact, unless the Hessian has to be made positive definite."""
+        return inverse(self.hessian())
 
     def preconditioner(self) -> Operator:
         """An approximate inverse of the Hessian, at about the cost of a few products with it."""

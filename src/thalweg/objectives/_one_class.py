@@ -1,10 +1,13 @@
 """The one-class SVM (Schölkopf, Platt, Shawe-Taylor, Smola and Williamson, 2001) as a regression.
 
-With the weighted sum of the rows m, and w = v + nu·m, its objective is
+Give each row a share between 0 and 1, so that their weighted mean is nu. With the rows' sum under
+those shares and weights m, and w = v + m, the objective is
 
-    ½‖v‖² + Σ weight·pinball(x·v - ρ + nu·x·m) - ½‖nu·m‖².
+    ½‖v‖² + Σ weight·pinball(x·v - ρ + x·m) - ½‖m‖²,
 
-That is quantile regression at 1 - nu, with the targets -nu·x·m, plus a constant.
+where a row's pinball has the slopes share - 1 and share. With equal shares that is quantile
+regression at 1 - nu, plus a constant. But a large column of both signs makes m far longer than w,
+and the objective is then lost in rounding. The dual variables give shares for which m is near w.
 """
 
 from typing import NamedTuple, Self
@@ -12,30 +15,43 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.losses import Quantile
+from thalweg.losses import Loss, Quantile
+from thalweg.losses._residuals import Pinballs
 from thalweg.matrix._matrix import Matrix
 
 SURROUNDED = (
     "The rows surround the origin, so the best weights are 0 and tell nothing apart: "
     "do not centre them."
 )
-_EMPTY = 1e-10  # Of the constant. An objective within this of 0 says that w = 0 is optimal.
+# Of the constant under equal shares. An objective within the first of 0 says that w = 0 is optimal
+# unless it is proven otherwise, and one within the second is made by the rounding of m alone.
+_EMPTY, _VOID = 1e-10, 1e-28
 
 
 class OneClass(NamedTuple):
-    loss: Quantile
+    loss: Loss
     targets: Array
-    shift: Array  # nu·m, and 0 for the intercept.
+    shift: Array  # m, and 0 for the intercept.
     baseline: float
+    shares: Array | float
 
     @classmethod
-    def of(cls, X: Matrix, costs: Array, nu: float) -> Self:
-        sums = X.rmatvec(nu * costs)
+    def of(cls, X: Matrix, costs: Array, shares: Array | float) -> Self:
+        """At first every share is nu."""
+        sums = X.rmatvec(shares * costs)
         shift = np.append(sums[:-1] + sums[-1] * X.centre, 0.0)
-        targets = -X.matvec(shift) - X.centre @ shift[:-1]
-        return cls(Quantile(1 - nu), targets, shift, -float(shift @ shift) / 2)
+        amounts, baseline = -X.matvec(shift) - X.centre @ shift[:-1], -float(shift @ shift) / 2
+        if isinstance(shares, np.ndarray):
+            return cls(Pinballs(), np.column_stack([amounts, shares]), shift, baseline, shares)
+        return cls(Quantile(1 - shares), amounts, shift, baseline, shares)
+
+    def refined(self, X: Matrix, costs: Array, dual: Array) -> Self:
+        """The same problem, with the shares that these dual variables suggest."""
+        excess, mobility = self.loss.imbalance(dual, self.targets, costs)
+        balanced = self.loss.rebalanced(dual, self.targets, excess, mobility) if excess else dual
+        return self.of(X, costs, np.clip(self.shares - balanced, 0, 1))
 
     def is_empty(self, objective: float, reason: str) -> bool:
         """Whether a fit that ended so has found that w = 0 is optimal."""
-        finished = reason in ("tolerance", "rounding", "stalled")
-        return finished and abs(objective) <= -_EMPTY * self.baseline
+        level = {"tolerance": _VOID, "rounding": _EMPTY, "stalled": _EMPTY}.get(reason)
+        return level is not None and abs(objective) <= -level * self.baseline

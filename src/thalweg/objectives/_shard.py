@@ -44,6 +44,10 @@ class Shard:
         costs = factor * self.costs[rows]
         return replace(self, X=self.stored.take(rows), targets=self.targets[rows], costs=costs)
 
+    def times(self, factor: float) -> Self:
+        """The same rows with their costs multiplied."""
+        return replace(self, costs=factor * self.costs)
+
     def under(self, loss: Loss) -> Self:
         """The same rows with another loss."""
         return replace(self, loss=loss)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import cast
 
 from thalweg._types import Array
-from thalweg.matrix._cholesky import inverse
 from thalweg.objectives._hessian import factoring_passes
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._linear_point import LinearPoint
@@ -62,7 +61,7 @@ class _Thinned(Newton):
     share: float
 
     def _direction(self, point: Point) -> Array:
-        return -inverse(cast(LinearPoint, point).thinned_hessian(self.share))(point.gradient)
+        return -cast(LinearPoint, point).inverse_hessian(self.share)(point.gradient)
 
 
 def _can_thin(f: LinearObjective) -> bool:

@@ -1,9 +1,10 @@
 """The automatic choice, from the data's shape and norms and from the progress that it sees."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import cast
 
+from thalweg._types import EPSILON
 from thalweg.objectives._chain import ChainObjective
 from thalweg.objectives._hessian import can_sample, factoring_passes, product_cost
 from thalweg.objectives._linear import LinearObjective
@@ -40,6 +41,8 @@ _FEW_FOR_NETWORK = 2000
 _CHAIN_MEMORY = 6  # More steps save a twentieth of the passes, and cost more than that.
 _BLOWN_UP = 1e100  # Times its goal. A log link can overshoot so far that the gap never comes back.
 _FAINT = 1e-12  # Below this share of f_null, the slopes are too near rounding to certify a fit.
+_VISIBLE = 1e-8  # At this share they have half their digits.
+_MOST_SOFTENINGS = 10
 _SPECIALISTS: tuple[type[Solver], ...] = BlockAscent, AlternatingNewton, Annealing, Lloyd
 
 
@@ -69,25 +72,50 @@ class Auto(Solver):
             yield from QR().signed(start)
             return
         if start.method in (None, DCA.name) and (patience := _patience_with_dual_ascent(f)):
-            # A gap above f_null says nothing, however fast it falls.
-            goal, record_at = f.null.value, f.passes
-            for start in DCA(accelerate=True).signed(start):  # noqa: B020
-                yield start
-                if start.guess is not None and start.guess < goal:
-                    goal, record_at = start.guess / 10, f.passes
-                if f.passes - record_at > patience or (start.guess or 0) > _BLOWN_UP * goal > 0:
-                    break
-            if not start.point.value < f.null.value:
-                start = Iterate(f.null)
+            start = yield from _while_dual_ascent_gains(f, start, patience)
         if Trait.SMOOTH in f.traits and natural_width(f) < _ALL_BUT_KINKED:
-            can_harden = {Trait.PIECEWISE, Trait.PENALISED} <= f.traits
+            can_harden = Trait.PENALISED in f.traits and (f.loss.piecewise or f.loss.margin)
             for start in _for_smooth(f, start):  # noqa: B020
                 yield start
                 if can_harden and start.point.value < _FAINT * f.null.value:
                     break
             else:
                 return
-        yield from AugmentedLagrangian().signed(start)
+        piecewise = Trait.PIECEWISE in f.traits
+        yield from AugmentedLagrangian().signed(start) if piecewise else _softened(f, start)
+
+
+def _while_dual_ascent_gains(
+    f: LinearObjective, start: Iterate, patience: int
+) -> Generator[Iterate, None, Iterate]:
+    """Yield until a digit costs more passes than `patience`. Return where to go on from."""
+    null = f.null.value
+    goal, record_at = null, f.passes  # A gap above f_null says nothing, however fast it falls.
+    for start in DCA(accelerate=True).signed(start):  # noqa: B020
+        yield start
+        if (guess := cast(float, start.guess)) < goal:
+            goal, record_at = guess / 10, f.passes
+        is_blind = guess < EPSILON**2 * null  # It sees nothing left to do, and yet has no proof.
+        if f.passes - record_at > patience or guess > _BLOWN_UP * goal > 0 or is_blind:
+            break
+    return start if start.point.value < null else Iterate(f.null)
+
+
+def _softened(f: LinearObjective, start: Iterate) -> Iterator[Iterate]:
+    """For a margin that is all but hard, where the slopes drown in the scores' rounding.
+
+    A much smaller C has nearly the same optimum, with slopes that can be seen. Its objective lies
+    below this one, so its bound holds here too.
+    """
+    for _ in range(_MOST_SOFTENINGS):
+        softer = f.times(min(start.point.value / (_VISIBLE * f.null.value), 1.0))
+        for step in _for_smooth(softer, Iterate(softer.at(start.point.w))):
+            start = Iterate(f.at(step.point.w).cleared(), method=step.method, witness=step.point)
+            yield start
+            if step.point.value < _FAINT * softer.null.value:
+                break
+        else:
+            return
 
 
 def for_network(f: Objective) -> Solver:

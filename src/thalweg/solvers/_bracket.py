@@ -14,6 +14,7 @@ from thalweg.solvers._solver import Iterate
 # Of f_null. An unpenalised fit has interpolated the data if it is below the first and still heads
 # for 0, or is below the second, which is the square of rounding.
 _TINY, _ZERO = 1e-12, 1e-26
+_LOST = 1e-10  # Of a baseline. A gap below this is better closed without so large a one.
 _PROGRESS = 0.01  # Of the gap, or of the tolerance.
 
 
@@ -89,7 +90,8 @@ class Bracket(Gauge):
             return "separable"
         if self.gap <= self.target:
             return "tolerance"
-        return "rounding" if n_iter > 0 and self.gap <= 2 * self._rounding else None
+        floor = max(2 * self._rounding, _LOST * abs(self.baseline))
+        return "rounding" if n_iter > 0 and self.gap <= floor else None
 
     def excuse(self) -> Reason:
         """Within tol of f, all that is left unresolved is an f_null - f too small to matter."""
@@ -108,7 +110,8 @@ class Bracket(Gauge):
         return narrowed
 
     def _prove(self, iterate: Iterate) -> None:
-        if (bound := iterate.point.bound(iterate.dual)).proven >= self._bound.proven:
+        bound = (iterate.witness or iterate.point).bound(iterate.dual)
+        if bound.proven >= self._bound.proven:
             self._bound, self.dual = bound, iterate.dual
 
     def _estimate(self, iterate: Iterate, decrease: float, last: bool) -> Bound:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from thalweg._types import Array, Operator
-from thalweg.matrix._cholesky import inverse
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Point, Trait
@@ -34,7 +33,7 @@ class _NewtonMethod(Descent):
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
         point, search = start.point, self._search_for(start.point.objective)
-        while moved := search(point, self._direction(point)):
+        while moved := search(point, step := self._direction(point)) or _blindly(point, step):
             point = _stretched(moved) if moved.value < _FAR * point.value else moved
             yield Iterate(point)
 
@@ -50,7 +49,7 @@ class Newton(_NewtonMethod):
     needs = frozenset({Trait.SMOOTH, Trait.SMALL})
 
     def _direction(self, point: Point) -> Array:
-        return -inverse(point.hessian())(point.gradient)
+        return -point.inverse_hessian()(point.gradient)
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,18 @@ class NewtonCG(_NewtonMethod):
 
     def _direction(self, point: Point) -> Array:
         return newton_step(point, point.hvp, point.preconditioner()).x
+
+
+def _blindly(point: Point, step: Array) -> Point | None:
+    """The whole step, if it halves the gradient. A search has seen no gain in it.
+
+    The proof needs a small gradient even in a huge column, where that is worth less to the value
+    and to the slope than their rounding.
+    """
+    moved = point.moved(step)
+    if not moved.value <= point.value + NOISE * abs(point.value):
+        return None
+    return moved if np.linalg.norm(moved.gradient) < np.linalg.norm(point.gradient) / 2 else None
 
 
 def _stretched(point: Point) -> Point:

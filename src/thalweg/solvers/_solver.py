@@ -25,6 +25,8 @@ class Iterate:
     """Who made this iterate, when a solver delegates."""
     slackness: float | None = None
     """A sound estimate of f - f*, where there is no penalty to prove a bound by."""
+    witness: Point | None = None
+    """A point of an objective that is nowhere above this one, to take the bound from."""
     located: bool = False
     """Whether a proof would read no data, and so is worth making for anyone who watches."""
 
