@@ -136,8 +136,6 @@ RAW = {
     "timestamps": ([86_400, 1, 1, 1], [1.7e9, 0, 0, 0]),
 }
 SHORT = {  # These stop short of a proof, and say so.
-    ("TaxonomyClassifier", "mixed"): "its nodes' weights are redundant, and only the penalty tells",
-    ("LinearOneClassSVM", "mixed"): "its objective is a small difference of squares near 1e18",
     ("SequenceTagger", "huge"): "on separable tags the objective falls below the proof's rounding",
 }
 
@@ -152,3 +150,19 @@ def test_ordinary_raw_columns_converge(name, columns, request):
     if reason := SHORT.get((name, columns)):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     check_solved(result)
+
+
+@pytest.mark.parametrize("name", ["LinearClassifier", "TaxonomyClassifier", "LinearRanker"])
+@pytest.mark.parametrize(("n_rows", "seed"), [(20, 0), (20, 3), (40, 3)])
+def test_huge_columns_that_separate_some_or_all_classes(name, n_rows, seed):
+    X, signal = table(n_rows, seed=seed)
+    check_solved(huge := outcome(name, 1e8 * X, signal))
+    report, moderate = huge.report_, outcome(name, X, signal, C=1e11, tol=1e-6).report_
+    # Columns 1e8 times as large act as a C of 1e16, and f/C never rises with C.
+    assert 1e-11 * moderate.objective >= report.objective * (1 - report.gap)
+
+
+@pytest.mark.parametrize("seed", [0, 8, 17])
+def test_huge_columns_under_the_joint_hinge(seed):
+    X, signal = table(20, seed=seed)
+    check_solved(ZOO["LinearClassifier"].fit(1e8 * X, signal, loss="hinge", multiclass="joint"))

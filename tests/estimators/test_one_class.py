@@ -31,6 +31,16 @@ def test_columns_far_from_zero():
     assert_allclose(model.coef_, peer.coef_[0], rtol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_huge_column_of_both_signs_is_as_good_as_free(seed):
+    X = np.random.default_rng(seed).normal(size=(40, 3)) + np.array([3, 0, 3])
+    large, huge = (tw.LinearOneClassSVM(0.31, tol=1e-7).fit(X * [1, s, 1]) for s in (1e4, 1e8))
+    shortfalls = np.maximum(-huge.decision_function(X * [1, 1e8, 1]), 0)
+    objective = huge.coef_ @ huge.coef_ / 2 + np.sum(shortfalls - 0.31 * huge.offset_)
+    assert huge.report_.objective == pytest.approx(objective, rel=1e-8)
+    assert objective == pytest.approx(large.report_.objective, rel=1e-6)
+
+
 def test_the_gap_of_a_short_fit_may_exceed_the_objective():
     X = np.random.default_rng(0).normal(size=(100, 12)) + 0.3
     least = tw.LinearOneClassSVM(tol=1e-9).fit(X).report_.objective

@@ -45,6 +45,10 @@ REFUSALS = {
     "fit(tw.LinearClassifier(), 'labels')": f"{MANY} 4,800.0 GB",
     "fit(tw.LinearClassifier(multiclass='ovr'), 'labels')": f"{MANY} 2,400.0 GB",
     "fit(tw.LinearClassifier(), 'narrow')": "100,000 rows for 100,000 classes would take",
+    "fit(tw.LinearClassifier('hinge', multiclass='joint'), 'narrow')": "pairs of 100,000 classes",
+    "fit(tw.TaxonomyClassifier(), 'narrow')": "all pairs of 100,000 nodes would take",
+    "fit(tw.OrdinalClassifier(), 'narrow')": "100,000 levels to 100,000 rows would take",
+    "tw.LinearClassifier().partial_fit([[1] * 10**4], [1], range(10**5))": "100,000 weights each",
     "tw.read_libsvm('line.gz', n_jobs=1)": f"line.gz {LONG}",
     "tw.read_sequences('line.gz')": f"line.gz {LONG}",
     "Model.read('liblinear')": "it needs 4,000,000,000 weights",
@@ -101,6 +105,17 @@ def test_real_sizes_pass_if_memory_allows(monkeypatch, n_features, n_classes, gi
     _memory.check_weights(n_features, n_problems=n_classes)
     with pytest.raises(ValueError, match="memory is limited"):
         _memory.check_weights(2 * n_features, n_problems=n_classes)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such limit")
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(_memory, "_CONTAINER", limit := tmp_path / "memory.max")
+    monkeypatch.setattr(_memory, "_granted", _memory._granted.__wrapped__)
+    limit.write_text("max\n")
+    _memory.check_weights(10**7)
+    limit.write_text("300000000\n")
+    with pytest.raises(ValueError, match=r"limited to 0\.3 GB"):
+        _memory.check_weights(10**7)
 
 
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])

@@ -24,6 +24,7 @@ from thalweg.losses import Hinge, Logistic, Loss
 from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.losses._softmax import Softmax
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._memory import check_pairs
 from thalweg.penalties._penalty import Tailored
 from thalweg.solvers._driver import Control
 
@@ -146,9 +147,7 @@ class LinearClassifier(Summarised, Classifier):
             return super().score(X, y, sample_weight)
         rows = self._checked(Rows(X, y, sample_weight), training=False)
         right = (self._bare()._scores(rows.X) > 0) == rows.y.toarray()
-        if (
-            labels.multilabel_form(host_column(y)) == "sets"
-        ):  # A label that the model does not know is missed.
+        if labels.multilabel_form(host_column(y)) == "sets":  # An unknown label is a miss.
             right &= np.equal([len(set(row)) for row in y], rows.y.sum(axis=1))[:, None]
         return float(np.average(right.all(axis=1), weights=rows.sample_weight))
 
@@ -212,9 +211,8 @@ class LinearClassifier(Summarised, Classifier):
         return rows._replace(weights=rows.weights * factors[rows.y])
 
     def _held_out(self, rows: Rows, fraction: float, seed: int) -> Array:
-        return (Supervised if self.multilabel_ else Classifier)._held_out(
-            self, rows, fraction, seed
-        )
+        kind = Supervised if self.multilabel_ else Classifier  # Sets of labels make no strata.
+        return kind._held_out(self, rows, fraction, seed)
 
     def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
         joint = None if self.multilabel_ else self._joint_loss()
@@ -283,6 +281,7 @@ def _for_halves(penalty: Tailored) -> Tailored:
 
 def _margins(costs: Any, n_classes: int) -> Array:
     """With a row for each true class."""
+    check_pairs(n_classes, "classes")
     if costs is None:
         return 1 - np.eye(n_classes)
     matrix = settings.as_floats("costs", costs)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from thalweg._types import Array
 from thalweg.estimators._fitting import Plan, Problem, Solution
 from thalweg.objectives._one_class import OneClass
 from thalweg.solvers import AugmentedLagrangian, Report
@@ -32,13 +31,10 @@ def fit_one_class(
         if not (defeated and duals and len(reports) < _MOST_ROUNDS):
             break
         posed, start = posed.refined(plan.X, plan.costs, duals.values), None
-        null = _centred(weights - posed.shift, plan.X.centre)  # Its residuals set the scale.
+        # The start has w = 0 and the last ρ, so that its residuals have the scale of the scores.
+        null = np.append(-posed.shift[:-1], weights[-1] - plan.X.centre @ posed.shift[:-1])
         plan = plan._replace(solver=AugmentedLagrangian(), null=null)
     n_iter, n_passes = sum(r.n_iter for r in reports), sum(r.n_passes for r in reports)
     report = replace(report, n_iter=n_iter, n_passes=n_passes)
     solution = Solution(weights, duals if keep_duals and posed is first else None)
     return solution, report, first.is_empty(report.objective, report.reason)
-
-
-def _centred(weights: Array, centre: Array) -> Array:
-    return np.append(weights[:-1], weights[-1] + centre @ weights[:-1])

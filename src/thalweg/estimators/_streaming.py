@@ -8,6 +8,7 @@ import numpy as np
 
 from thalweg._checks import check_positive
 from thalweg.estimators._fitting import Plan, Problem, Solution, for_users
+from thalweg.estimators._linear_model import check_size
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._threads import Threads
@@ -57,6 +58,7 @@ def learn(model: Any, given: Rows, read: Callable[[Rows], Rows], n_rows: int | N
     with model._threads() as threads:
         matrix = as_matrix(X, bool(model.fit_intercept), threads, streamed=True)
         plan, problems = model._pose(matrix, rows, Control(model.tol))
+        check_size(plan, problems)
         problems = model._started(plan, problems, old)
         past = getattr(model, "_stream", None)
         solutions, report, stream = _learn_all(

@@ -17,6 +17,7 @@ from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.losses._hierarchy import Hierarchy, Tree
 from thalweg.losses._softmax import Softmax
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._memory import check_pairs
 from thalweg.metrics._trees import path_up
 from thalweg.solvers._driver import Control
 
@@ -65,6 +66,7 @@ class TaxonomyClassifier(Classifier):
 
     def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
         self._grow_tree()
+        check_pairs(len(self.nodes_), "nodes")
         tree = self._tree()
         hinge = CrammerSinger(tree.distances[: tree.n_classes], hubs=tree.distances)
         base = Softmax() if self._is_logistic else hinge

@@ -7,6 +7,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from thalweg._types import EPSILON, Array, Operator
+from thalweg.matrix._matrix import BLAS_FLOP_COST, stints
+from thalweg.matrix._panels import cholesky
 
 _LARGEST_SHIFT = 1e-3  # Rounding, even in float32, does not make an eigenvalue this negative.
 _LEAST_EIGENVALUE = 1e-8
@@ -38,13 +40,15 @@ def inverse(matrix: Array) -> Operator:
 @singledispatch
 def factored(matrix: Any, scale: Array) -> Operator | None:
     """v -> scale·M⁻¹(scale·v), if Cholesky's method succeeds. A device registers its own."""
-    factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
-    return None if failed else partial(_solve, factor, scale)
+    factor = np.array(matrix.T, order="F")
+    return partial(_solve, factor, scale) if cholesky(factor) else None
 
 
 def _solve(factor: Array, scale: Array, v: Array) -> Array:
     """LAPACK's own solve is made for many vectors, and takes several times as long for one."""
     if v.ndim == 2:
-        return np.asarray(scale[:, None] * lapack.dpotrs(factor, scale[:, None] * v, lower=True)[0])
+        parts = stints(v.shape[1], 2 * v.size * len(v) * BLAS_FLOP_COST)
+        solved = (lapack.dpotrs(factor, scale[:, None] * v[:, p], lower=True)[0] for p in parts)
+        return np.asarray(scale[:, None] * np.hstack([*solved]))
     half = blas.dtrsv(factor, scale * v, lower=True)
     return np.asarray(scale * blas.dtrsv(factor, half, lower=True, trans=True))

@@ -22,8 +22,10 @@ from thalweg.matrix._matrix import (
     StoredMatrix,
     by_row,
     read_only,
+    score_factor,
     shrunk,
     slices,
+    stints,
 )
 from thalweg.matrix._offsets import Offsets
 from thalweg.matrix._threads import Threads
@@ -134,7 +136,8 @@ class DenseMatrix(StoredMatrix):
     def matvec(self, w: Array) -> Array:
         scores = np.empty((self.n_rows + kernels.HEIGHT, *w.shape[1:]))
         if self._is_tiled(w):
-            kernels.matvec(*self._tiles(np.arange(self.n_rows)), _by_score(w), by_row(scores))
+            for at, tiles in self._tiles(np.arange(self.n_rows), w):
+                kernels.matvec(tiles, self._origin, _by_score(w), by_row(scores)[at:])
         else:
             for rows, panel in self._panels():
                 np.dot(panel, w[:-1], out=scores[rows])
@@ -147,7 +150,8 @@ class DenseMatrix(StoredMatrix):
             live, total = _live(r), np.zeros((r[0].size, len(self.centre)))
             padded = np.zeros((len(live) + kernels.HEIGHT, len(total)))
             np.take(by_row(r), live, axis=0, out=padded[: len(live)], mode="clip")
-            kernels.rmatvec(*self._tiles(live), padded, total)
+            for at, tiles in self._tiles(live, r):
+                kernels.rmatvec(tiles, self._origin, padded[at:], total)
             return self._with_constant(total.T, r)
         return self._with_constant(sum(np.dot(p.T, r[rows]) for rows, p in self._panels()), r)
 
@@ -157,11 +161,12 @@ class DenseMatrix(StoredMatrix):
             live, slopes = _live(diagonal), _by_score(v)
             total, r = np.zeros_like(slopes), np.zeros((len(live) + kernels.HEIGHT, *v.shape[1:]))
             D, offsets = (by_row(diagonal), coupling), np.ravel(offset)
-            kernels.sandwich(*self._tiles(live), *D, slopes, offsets, by_row(r), total)
+            for at, tiles in self._tiles(live, v):
+                kernels.sandwich(tiles, self._origin, *D, slopes, offsets, by_row(r)[at:], total)
             return self._with_constant(total.T, r)
         total, r = np.zeros_like(v[:-1]), np.empty_like(diagonal)
         for rows, panel in self._panels():
-            r[rows] = curvature.times(np.dot(panel, v[:-1]) + offset, rows)
+            r[rows] = curvature.of_rows(rows).times(np.dot(panel, v[:-1]) + offset)
             total += np.dot(panel.T, r[rows])
         return self._with_constant(total, r)
 
@@ -175,17 +180,20 @@ class DenseMatrix(StoredMatrix):
     def _with_constant(self, total: Any, r: Array) -> Array:
         """Xᵀr, from that product for the stored columns."""
         stored = total.reshape(len(self.centre), *r.shape[1:])
-        return np.ascontiguousarray(
-            np.concatenate([stored, [self.constant * (np.ones(len(r)) @ r)]])
-        )
+        last = self.constant * (np.ones(len(r)) @ r)
+        return np.ascontiguousarray(np.concatenate([stored, [last]]))
 
     def _is_tiled(self, scores: Array) -> bool:
         long = self.values.flags.c_contiguous and len(self.centre) >= _LEAST_TILED_COLUMNS
         return long and scores[0].size <= _MOST_TILED_SCORES
 
-    def _tiles(self, rows: Array) -> tuple[kernels.Tiles, Array | None]:
+    def _tiles(self, rows: Array, scores: Array) -> Iterator[tuple[int, kernels.Tiles]]:
+        """A call's worth of these rows at a time, with its place among them."""
         chosen = np.append(rows, rows[-1:].repeat(kernels.HEIGHT))
-        return kernels.Tiles(self.values, chosen, len(rows)), self.centre if self._centred else None
+        cost = self.pass_cost * score_factor(scores[0].size)
+        for part in stints(len(rows), cost, kernels.HEIGHT):
+            count = part.stop - part.start
+            yield part.start, kernels.Tiles(self.values, chosen[part.start :], count)
 
     def _measured(self, threads: Threads) -> Self:
         matrix = replace(self, squared_norms=np.empty(self.n_rows))
@@ -194,7 +202,7 @@ class DenseMatrix(StoredMatrix):
 
     def _measure(self) -> None:
         if self._is_tiled(self.squared_norms):
-            kernels.measure(self.values, self.centre if self._centred else None, self.squared_norms)
+            kernels.measure(self.values, self._origin, self.squared_norms)
             return
         for rows, panel in self._panels():
             np.einsum("ij,ij->i", panel, panel, out=self.squared_norms[rows])
@@ -204,13 +212,14 @@ class DenseMatrix(StoredMatrix):
             yield rows, self._prepared(self.values[rows])
 
     def _prepared(self, panel: Array) -> Array:
-        if self._centred:
-            return panel - self.centre
+        if self._origin is not None:
+            return panel - self._origin
         return panel.astype(np.float64, copy=not panel.flags.forc)
 
     @lazy
-    def _centred(self) -> bool:
-        return bool(self.centre.any())
+    def _origin(self) -> Array | None:
+        """The centre, unless there is nothing to subtract."""
+        return self.centre if self.centre.any() else None
 
 
 def _by_score(w: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from thalweg._types import EPSILON, Array
+from thalweg.matrix._panels import divide
 from thalweg.matrix._similarity import Gram
 
 _NEGATIVE = 1e-5  # Of the diagonal. Not even float32's rounding leaves a residual so far below 0.
@@ -37,12 +38,8 @@ class Landmarks(NamedTuple):
         return cls(candidates[order[:rank] - 1], np.tril(factor[:rank, :rank]), blur)
 
     def features(self, gram: Gram) -> Array:
-        block = gram.block(None, self.rows)
-        return np.asarray(
-            solve_triangular(
-                self.factor, block.T, lower=True, overwrite_b=True, check_finite=False
-            ).T
-        )
+        divide(block := gram.block(None, self.rows), self.factor)
+        return block
 
     def expansion(self, weights: Array) -> Array:
         """The landmarks' coefficients that give the same scores as the features' weights."""

@@ -12,6 +12,7 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix._compile import formula, kernel, summing
+from thalweg.matrix._heeding import CALL_COST, heed
 from thalweg.matrix._offsets import Offsets
 from thalweg.matrix._threads import Threads
 
@@ -48,12 +49,14 @@ class RowCurvature(NamedTuple):
     diagonal: Array
     coupling: Array | None = None
 
-    def times(self, scores: Array, rows: slice = slice(None)) -> Array:
-        """The product of D's blocks for `rows` with those rows' scores."""
-        product: Array = self.diagonal[rows] * scores
+    def of_rows(self, rows: slice) -> "RowCurvature":
+        coupling = None if self.coupling is None else self.coupling[rows]
+        return RowCurvature(self.diagonal[rows], coupling)
+
+    def times(self, scores: Array) -> Array:
+        product: Array = self.diagonal * scores
         if self.coupling is not None:
-            coupling = self.coupling[rows]
-            product -= coupling * np.einsum("ik,ik->i", coupling, scores)[:, None]
+            product -= self.coupling * np.einsum("ik,ik->i", self.coupling, scores)[:, None]
         return product
 
     def sandwich(self, X: "Matrix", v: Array) -> Array:
@@ -292,8 +295,15 @@ def score_factor(n_scores: int) -> float:
 
 
 def slices(length: int, step: int) -> Iterator[slice]:
-    """Cut a range into pieces of `step` items."""
-    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+    """Cut a range into pieces of `step` items. A loop over them can be given up after each."""
+    for start in range(0, length, step):
+        heed()
+        yield slice(start, min(start + step, length))
+
+
+def stints(length: int, cost: float, multiple: int = 1) -> Iterator[slice]:
+    """The same for items of this cost in all, in pieces that each suit one compiled call."""
+    return slices(length, multiple * math.ceil(CALL_COST * (length or 1) / (cost or 1) / multiple))
 
 
 def read_only(array: Array) -> Array:

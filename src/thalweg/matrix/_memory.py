@@ -4,11 +4,14 @@ The system lends pages that it does not have, so a huge array is granted at firs
 is killed without a word once it is filled.
 """
 
+import functools
 import math
 import os
 import sys
+from pathlib import Path
 
 _FLOAT_BYTES = 8
+_CONTAINER = Path("/sys/fs/cgroup/memory.max")
 # The fewest copies of the weights that a fit holds at its peak: while it solves one problem (most
 # solvers take 10 to 14), and while it gathers the solutions of many into `coef_`.
 _COPIES_TO_SOLVE, _COPIES_TO_KEEP = 6, 3
@@ -35,12 +38,25 @@ def check_scores(n_rows: int, n_scores: int) -> None:
     check_memory(_FLOAT_BYTES * n_rows * n_scores, what, "use fewer classes, or multiclass='ovr'")
 
 
+def check_pairs(count: int, of_what: str) -> None:
+    """For a model that keeps a table of each against each."""
+    what = f"A table of all pairs of {count:,} {of_what}"
+    check_memory(_FLOAT_BYTES * count**2, what, f"use fewer {of_what}")
+
+
 def _limit() -> float:
-    """The machine's memory, or less under `ulimit -v`."""
+    """The machine's memory, or less in a container or under `ulimit -v`."""
     if sys.platform == "win32":  # It lends no pages, so a huge array is a MemoryError at once.
         return math.inf
     import resource
 
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    installed = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), _granted())
     cap, _ = resource.getrlimit(resource.RLIMIT_AS)
     return installed if cap == resource.RLIM_INFINITY else min(installed, cap)
+
+
+@functools.cache
+def _granted() -> float:
+    """A container's limit, which is the word max if it has none."""
+    text = _CONTAINER.read_text().strip() if _CONTAINER.exists() else ""
+    return int(text) if text.isdecimal() else math.inf

@@ -1,5 +1,7 @@
 """CSR rows with values of either precision and indices of either width, sorted or not."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,7 +15,9 @@ from thalweg.matrix._matrix import (
     StoredMatrix,
     by_row,
     read_only,
+    score_factor,
     slices,
+    stints,
 )
 from thalweg.matrix._offsets import Offsets
 from thalweg.matrix._sparse_rows import SparseRows
@@ -118,23 +122,27 @@ class SparseMatrix(StoredMatrix):
 
     def matvec(self, w: Array) -> Array:
         scores = np.empty((self.n_rows, *w.shape[1:]))
-        kernels.matvec(self.compiled, w, by_row(scores))
+        for rows, part in self._stints(w):
+            kernels.matvec(part, w, by_row(scores)[rows])
         return scores
 
     def rmatvec(self, r: Array) -> Array:
         total = np.zeros((self.n_columns, *r.shape[1:]))
-        kernels.rmatvec(self.compiled, by_row(r), total)
+        for rows, part in self._stints(r):
+            kernels.rmatvec(part, by_row(r)[rows], total)
         return total
 
     def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
-        total, diagonal = np.zeros(v.shape), by_row(curvature.diagonal)
-        scratch = np.empty(diagonal.shape[1])
-        kernels.sandwich(self.compiled, diagonal, curvature.coupling, v, scratch, total)
+        total, scratch = np.zeros(v.shape), np.empty(v[0].size)
+        for rows, part in self._stints(v):
+            diagonal, coupling = curvature.of_rows(rows)
+            kernels.sandwich(part, by_row(diagonal), coupling, v, scratch, total)
         return total
 
     def column_squares(self, weights: Array) -> Array:
         total = np.zeros((self.n_columns, *weights.shape[1:]))
-        kernels.column_squares(self.compiled, by_row(weights), total)
+        for rows, part in self._stints(weights):
+            kernels.column_squares(part, by_row(weights)[rows], total)
         total[-1] = self.constant**2 * weights.sum(axis=0)
         return total
 
@@ -147,10 +155,16 @@ class SparseMatrix(StoredMatrix):
         if self._pairs_cost > super().gram_cost:
             return super().gram(weights, rough)
         half = np.zeros((self.n_columns, self.n_columns))
-        kernels.half_gram(self.compiled, np.ascontiguousarray(weights), half)
+        for rows in stints(self.n_rows, self._pairs_cost):
+            kernels.half_gram(self[rows].compiled, np.ascontiguousarray(weights[rows]), half)
         gram: Array = half + half.T
         np.fill_diagonal(gram, half.diagonal())
         return gram
+
+    def _stints(self, scores: Array) -> Iterator[tuple[slice, SparseRows]]:
+        """For a pass with as many scores a row as this array has columns."""
+        for rows in stints(self.n_rows, self.pass_cost * score_factor(math.prod(scores.shape[1:]))):
+            yield rows, self.compiled._replace(indptr=self.indptr[rows.start : rows.stop + 1])
 
     @lazy
     def _pairs_cost(self) -> float:

@@ -17,6 +17,8 @@ import joblib
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS before the loaded libraries are listed.
 from threadpoolctl import ThreadpoolController
 
+from thalweg.matrix._heeding import abandoning
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -27,15 +29,18 @@ class Threads:
     def __init__(self, n_jobs: int | None = None) -> None:
         self.count = _count(n_jobs)
         self._pool = ThreadPoolExecutor(self.count, "thalweg")  # Starts threads as they are needed.
+        self._wanted = abandoning()
 
     def __enter__(self) -> Self:
+        self._wanted.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._wanted.__exit__(None, None, None)
         self._pool.shutdown(cancel_futures=True)
 
     def submit(self, task: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        """Start a task, under the caller's NumPy error settings."""
+        """Start a task, under the caller's NumPy error settings and `abandoning` blocks."""
         return self._pool.submit(contextvars.copy_context().run, task, *arguments)
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

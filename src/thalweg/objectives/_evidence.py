@@ -9,11 +9,12 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import blas, cho_solve, lapack
+from scipy.linalg import blas, cho_solve
 from scipy.special import expit, ndtr
 
 from thalweg._types import Array
 from thalweg.matrix._compile import kernel
+from thalweg.matrix._panels import cholesky, invert, product
 
 _MOST_STEPS, _SETTLED, _MOST_HALVINGS = 100, 1e-12, 30
 _TILE = 32  # Rows. A transpose stays in the cache.
@@ -40,20 +41,19 @@ class Posterior(NamedTuple):
 
     def precision(self) -> Array:
         """(K + 1/precisions)⁻¹. It overwrites the factor."""
-        whole: Array = lapack.dpotri(self.factor, lower=True, overwrite_c=True)[0].T
-        _mirror(whole, self.roots)
+        invert(self.factor)
+        _mirror(whole := self.factor.T, self.roots)
         return whole
 
 
 def factored(K: Array, roots: Array) -> Array:
     _scale(K, roots, matrix := np.empty(K.shape))
     matrix.flat[:: len(K) + 1] += 1
-    factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-    if failed:
+    if not cholesky(matrix.T):
         raise np.linalg.LinAlgError(
             "The covariance is singular to float64: raise the noise, or lower the amplitude."
         )
-    return np.asarray(factor)
+    return matrix.T
 
 
 def regress(K: Array, y: Array, noise: float) -> tuple[Posterior, float]:
@@ -75,7 +75,7 @@ def regression_criterion(K: Array, y: Array, noise: float, omitting: bool) -> tu
     value = float(np.sum(a**2 / own - np.log(own / (2 * math.pi)))) / 2
     lead = precision @ (a / own)
     precision *= np.sqrt((1 + a**2 / own) / (2 * own))
-    return value, precision @ precision.T - np.outer(lead, a)
+    return value, product(precision, precision.T) - np.outer(lead, a)
 
 
 def laplace(K: Array, signs: Array, start: Array) -> tuple[Posterior, float]:
@@ -109,7 +109,8 @@ def classification_criterion(
     a, precision = posterior.coefficients, posterior.precision()
     scores, bends = K @ a, posterior.roots**2
     twists = -bends * np.tanh(scores / 2)
-    passed = np.eye(len(K)) - precision @ K  # How a pull on the scores is met by the coefficients.
+    # How a pull on the scores is met by the coefficients.
+    passed = np.eye(len(K)) - product(precision, K)
     variances = np.einsum("ij,ji->i", K, passed)
     if not omitting:
         return value, (precision + np.outer(passed @ (variances * twists) - a, a)) / 2
@@ -117,17 +118,15 @@ def classification_criterion(
     omitted = scores - a * variances * lift
     pulls = -signs * expit(-signs * omitted)
     by_variance = -pulls * a * lift**2
-    by_bend = by_variance * variances**2 - (K @ passed) ** 2 @ by_variance
+    by_bend = by_variance * variances**2 - product(K, passed) ** 2 @ by_variance
     by_score = pulls * (1 + variances * lift * bends) + by_bend * twists
-    direct = (passed * by_variance) @ passed.T
+    direct = product(passed * by_variance, passed.T)
     return float(np.logaddexp(0, -signs * omitted).sum()), direct + np.outer(passed @ by_score, a)
 
 
 def mean_sigmoid(means: Array, deviations: Array) -> Array:
     """The chance that a normal variable exceeds a logistic one, summed over the narrower."""
-    grid = np.linspace(
-        -30, 30, 121
-    )  # The trapezoid rule converges exponentially for such functions.
+    grid = np.linspace(-30, 30, 121)  # The trapezoid rule converges exponentially here.
     total, narrow = np.zeros_like(means), deviations < 1
     for x in grid:
         over_normal = math.exp(-x * x / 2) / math.sqrt(2 * math.pi) * expit(means + deviations * x)

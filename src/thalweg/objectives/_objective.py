@@ -12,6 +12,7 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
 from thalweg.matrix._cholesky import inverse
+from thalweg.matrix._heeding import heed
 
 Dual = Any
 """Dual variables, in their objective's own form. A linear model's stay with their row blocks."""
@@ -65,6 +66,7 @@ class Meter:
     passes: float = 0.0
 
     def count(self, passes: float = 1.0) -> None:
+        heed()
         self.passes += passes
         if self.whole is not None:
             self.whole.count(self.share * passes)

@@ -8,9 +8,11 @@ from thalweg._types import Array
 from thalweg.losses._loss import Loss
 from thalweg.losses._proportional_odds import ProportionalOdds
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._memory import check_memory
 from thalweg.matrix._thresholds import ThresholdMatrix
 
 _SIDES = np.array([-1.0, 1.0])
+_TABLES = 3  # Of rows by levels, that forming a Hessian holds at once.
 
 
 class Terms(NamedTuple):
@@ -26,6 +28,8 @@ def terms(X: Matrix, loss: Loss, levels: Array, weights: Array, immediate: bool)
     """For levels 0, 1, 2 and so on, all of which have some weight."""
     totals, odds = np.bincount(levels, weights), isinstance(loss, ProportionalOdds)
     n_gaps = len(totals) - 2
+    what = f"A fit of {len(totals):,} levels to {len(levels):,} rows"
+    check_memory(_TABLES * 8 * len(totals) * len(levels), what, "merge levels, or use a regressor")
     if immediate or odds:
         faced = levels[:, None] + np.array([-1, 0])
     else:

@@ -5,6 +5,7 @@ from thalweg.solvers._alternating import AlternatingNewton
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
 from thalweg.solvers._block_ascent import BlockAscent
+from thalweg.solvers._custom import Custom, Point
 from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
 from thalweg.solvers._frank_wolfe import FrankWolfe
@@ -49,6 +50,7 @@ __all__ = [
     "Auto",
     "BlockAscent",
     "CoordinateDescent",
+    "Custom",
     "Exact",
     "FletcherReeves",
     "FrankWolfe",
@@ -63,6 +65,7 @@ __all__ = [
     "Nesterov",
     "Newton",
     "NewtonCG",
+    "Point",
     "PolakRibiere",
     "Progress",
     "ProxNewton",

@@ -14,7 +14,8 @@ from thalweg.solvers._solver import Iterate
 # Of f_null. An unpenalised fit has interpolated the data if it is below the first and still heads
 # for 0, or is below the second, which is the square of rounding.
 _TINY, _ZERO = 1e-12, 1e-26
-_LOST = 1e-10  # Of a baseline. A gap below this is better closed without so large a one.
+# Of a baseline. With an objective below the first, a gap below the second is not worth closing.
+_SWAMPED, _LOST = 1e-6, 1e-10
 _PROGRESS = 0.01  # Of the gap, or of the tolerance.
 
 
@@ -90,7 +91,8 @@ class Bracket(Gauge):
             return "separable"
         if self.gap <= self.target:
             return "tolerance"
-        floor = max(2 * self._rounding, _LOST * abs(self.baseline))
+        swamped = self._size < _SWAMPED * abs(self.baseline)
+        floor = max(2 * self._rounding, swamped * _LOST * abs(self.baseline))
         return "rounding" if n_iter > 0 and self.gap <= floor else None
 
     def excuse(self) -> Reason:

@@ -10,6 +10,7 @@ from thalweg.solvers._alternating import AlternatingNewton
 from thalweg.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.solvers._auto import Auto
 from thalweg.solvers._block_ascent import BlockAscent
+from thalweg.solvers._custom import Custom
 from thalweg.solvers._descent import GradientDescent
 from thalweg.solvers._dual_ascent import DCA, SDCA
 from thalweg.solvers._frank_wolfe import FrankWolfe
@@ -47,20 +48,26 @@ def as_solver(value: Any) -> Solver:
     """From a name or an object."""
     if isinstance(value, Solver):
         return value
+    if isinstance(value, str) and value == Custom.name:
+        raise ValueError("A model file holds no code: set solver to another to fit again.")
     check_choice("solver", value, SOLVERS)
     return SOLVERS[value]()
 
 
 def named(given: Iterable[str | Solver]) -> dict[str, Solver]:
     """Solvers by the names to show them under. Settings that are not the default are part of it."""
-    solvers = {}
-    for solver in map(as_solver, [given] if isinstance(given, str | Solver) else given):
-        usual = vars(SOLVERS[solver.name]()) if solver.name in SOLVERS else {}
-        unusual = [f"{k}={v}" for k, v in vars(solver).items() if k not in usual or v != usual[k]]
-        solvers[f"{solver.name}({', '.join(unusual)})" if unusual else solver.name] = solver
+    solvers = [*map(as_solver, [given] if isinstance(given, str | Solver) else given)]
     if not solvers:
         raise ValueError("solvers must name at least one solver.")
-    return solvers
+    return {_label(solver): solver for solver in solvers}
+
+
+def _label(solver: Solver) -> str:
+    if isinstance(solver, Custom):
+        return solver.label
+    usual = vars(SOLVERS[solver.name]()) if solver.name in SOLVERS else {}
+    unusual = [f"{k}={v}" for k, v in vars(solver).items() if k not in usual or v != usual[k]]
+    return f"{solver.name}({', '.join(unusual)})" if unusual else solver.name
 
 
 class NotApplicableError(ValueError):

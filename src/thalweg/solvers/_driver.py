@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thalweg._types import Array
+from thalweg.matrix._heeding import heed
 from thalweg.objectives._objective import Point
 from thalweg.solvers._bracket import Bracket
 from thalweg.solvers._gauge import Gauge
@@ -148,6 +149,7 @@ class _Run:
 
     def _limit(self) -> Reason | None:
         control = self.control
+        heed()
         if control.interrupted():
             raise KeyboardInterrupt
         if self.n_iter >= (control.max_iter or self.solver.budget):

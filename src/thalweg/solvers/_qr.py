@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import cast
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.linalg import blas, lapack
 
 from thalweg._types import EPSILON, Array, Operator
 from thalweg.matrix._blocks import reads_rows
-from thalweg.matrix._matrix import BLAS_FLOP_COST, slices
+from thalweg.matrix._matrix import BLAS_FLOP_COST, slices, stints
 from thalweg.objectives._hessian import ridge
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._linear_point import LinearPoint
@@ -20,6 +20,8 @@ from thalweg.objectives._shard import Position, Shard
 from thalweg.solvers._solver import Iterate, Solver
 
 _PANEL_ENTRIES = 2**17  # A panel of rows stays in cache, and X is never copied whole.
+_FLOP_COST = 5 * BLAS_FLOP_COST  # LAPACK's QR reaches a fifth of BLAS's peak.
+_BLOCK = 32  # Columns whose reflections are applied together.
 _RANK = 16 * EPSILON  # A direction that is weaker than this, among unit columns, is rounding.
 _REGULAR = 1e-8  # A reciprocal condition number.
 
@@ -38,8 +40,8 @@ class QR(Solver):
 
     @staticmethod
     def cost(f: LinearObjective) -> float:
-        """Of an iteration, in the units of `Matrix`. LAPACK's QR reaches a fifth of BLAS's peak."""
-        return (f.profile.n_live + f.size) * f.size * (10 * f.size * BLAS_FLOP_COST + 10)
+        """Of an iteration, in the units of `Matrix`."""
+        return (f.profile.n_live + f.size) * f.size * (2 * f.size * _FLOP_COST + 10)
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
         point, last = cast(LinearPoint, start.point), np.inf
@@ -49,7 +51,7 @@ class QR(Solver):
             f.meter.count()
             triangles = f.blocks.sum(_triangle, f.shards, point.positions)
             penalty = np.column_stack([np.diag(roots), -roots * point.w])[roots > 0]
-            top = _factor(np.vstack([*triangles, penalty]))[: f.size]
+            top = reduce(_extended, [*triangles, penalty])[: f.size]
             R = top[:, :-1]
             lengths = np.linalg.norm(R, axis=0)
             units = np.divide(1, lengths, out=np.zeros(f.size), where=lengths > 0)
@@ -76,8 +78,14 @@ def _shortest(A: Array, b: Array) -> Array:
     return np.asarray(linalg.lstsq(A, b, cutoff, lapack_driver="gelsy")[0])
 
 
-def _factor(panel: Array) -> Array:
-    return np.asarray(np.linalg.qr(panel, mode="r"))
+def _extended(R: Array, rows: Array) -> Array:
+    """The factor of a matrix with more rows. One that is already square is updated as it is."""
+    width = R.shape[1]
+    if len(rows) and (missing := width - len(R)):
+        R, rows = np.asarray(np.linalg.qr(np.vstack([R, rows[:missing]]), mode="r")), rows[missing:]
+    for part in stints(len(rows), _FLOP_COST * 2 * rows.size * width):
+        R = lapack.dtpqrt(0, min(width, _BLOCK), R, rows[part], overwrite_a=True)[0]
+    return R
 
 
 @reads_rows
@@ -85,9 +93,9 @@ def _triangle(shard: Shard, position: Position) -> list[Array]:
     """R for a block's weighted rows, with their residuals as a last column. Lists add up."""
     X, live = shard.stored, np.flatnonzero(shard.costs)
     R = np.empty((0, X.n_columns + 1))
-    for part in slices(len(live), max(4 * X.n_columns, _PANEL_ENTRIES // X.n_columns)):
+    for part in slices(len(live), max(X.n_columns + 1, _PANEL_ENTRIES // X.n_columns)):
         rows = live[part]
         residuals = shard.targets[rows] - position.scores[rows]
         panel = np.column_stack([X.dense_rows(rows), np.full(len(rows), X.constant), residuals])
-        R = _factor(np.vstack([R, panel * np.sqrt(shard.costs[rows, None])]))
+        R = _extended(R, panel * np.sqrt(shard.costs[rows, None]))
     return [R]

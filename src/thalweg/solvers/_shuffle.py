@@ -4,10 +4,10 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._compile import formula, helper, kernel
+from thalweg.matrix._heeding import CALL_COST as CALL_COST
 from thalweg.matrix._matrix import Route
 
 _AHEAD = 4  # Rows to prefetch. Far enough to hide memory's latency, near enough to stay in cache.
-CALL_COST = 2e8  # An epoch returns to Python this often, so that Ctrl-C is heard.
 
 
 @kernel

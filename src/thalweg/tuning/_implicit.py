@@ -14,6 +14,7 @@ import numpy as np
 from thalweg._types import Array, Operator
 from thalweg.matrix._cholesky import inverse
 from thalweg.matrix._matrix import RowCurvature, StoredMatrix, by_row, slices
+from thalweg.matrix._panels import product
 from thalweg.objectives._hessian import factoring_passes
 from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._shard import Shard
@@ -86,10 +87,10 @@ def leave_one_out(point: LinearPoint, shares: Array, of_gram: bool) -> Sensitivi
     rows, scores = _rows(point), _scores(point)
     spread = _inverse_hessian(point)
     omitted = Omitted.of(rows, scores, _forms(rows.stored, spread), shares)
-    inner = sum(
-        panel.T @ (omitted.leverages[part, None] * panel) for part, panel in _panels(rows.stored)
-    )
-    outer = spread @ inner @ spread
+    inner = np.zeros_like(spread)
+    for part, panel in _panels(rows.stored):
+        inner += panel.T @ (omitted.leverages[part, None] * panel)
+    outer = product(product(spread, inner), spread)
     by_bend, own_bends = omitted.curvatures - _forms(rows.stored, outer), bends(rows, scores)
     pulls = omitted.scores + omitted.slopes * own_bends + by_bend * twists(rows, scores)
     moved = _through_the_optimum(point, omitted.value, pulls, spread.dot, of_gram)
@@ -97,8 +98,8 @@ def leave_one_out(point: LinearPoint, shares: Array, of_gram: bool) -> Sensitivi
     costs = moved.costs + omitted.slopes * slopes + by_bend * bends(unit, scores)
     if of_gram:
         X = np.vstack([panel for _, panel in _panels(rows.stored)])
-        passed = np.eye(len(X)) - own_bends[:, None] * (X @ spread @ X.T)
-        moved.pulls[:] += (passed * omitted.leverages) @ passed.T
+        passed = np.eye(len(X)) - own_bends[:, None] * product(product(X, spread), X.T)
+        moved.pulls[:] += product(passed * omitted.leverages, passed.T)
     return moved._replace(ridge=moved.ridge - outer.diagonal(), costs=costs)
 
 
@@ -111,9 +112,8 @@ def _through_the_optimum(
     moves, slopes = rows.X.matvec(q.reshape(f.shape)), f.blocks.gather(point.slopes)
     of_similarities = np.zeros(0)
     if of_gram:
-        curvature = cast(
-            RowCurvature, rows.loss.curvature(_scores(point), rows.targets, rows.costs)
-        )
+        curvature = rows.loss.curvature(_scores(point), rows.targets, rows.costs)
+        assert isinstance(curvature, RowCurvature)
         of_similarities = by_row(curvature.times(moves) - pulls) @ (rows.costs * by_row(slopes).T)
     costs = -by_row(moves * slopes).sum(axis=1)
     value -= float(q @ point.gradient)  # What one more Newton step would change.
