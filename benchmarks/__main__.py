@@ -11,6 +11,7 @@ from benchmarks import (
     clustering,
     epochs,
     evaluations,
+    headline,
     limits,
     migrating,
     networks,
@@ -65,8 +66,8 @@ def _choices(folder):
 
 def _limits(folder):
     bandwidth = report.bandwidth_table(*limits.bandwidth(folder))
-    scaling = report.scaling_table(limits.scaling(folder))
-    return "performance.md", {"bandwidth": bandwidth, "scaling": scaling}
+    growth = report.scaling_table(limits.scaling(folder))
+    return "performance.md", {"bandwidth": bandwidth, "scaling": growth}
 
 
 def _memory(folder):
@@ -99,18 +100,14 @@ def _tagging(folder):
 
 def _taggers(folder):
     taggers = report.taggers_table(tagging.accuracies(folder))
-    return "performance.md", {
-        "taggers": taggers,
-        "lengths": report.lengths_table(tagging.growth(folder)),
-    }
+    lengths = report.lengths_table(tagging.growth(folder))
+    return "performance.md", {"taggers": taggers, "lengths": lengths}
 
 
 def _tuning(folder):
-    chosen, gains = tuning.choices(folder), tuning.gains(folder)
-    return "performance.md", {
-        "choosing": report.choosing_table(chosen),
-        "gains": report.gains_table(gains),
-    }
+    choosing = report.choosing_table(tuning.choices(folder))
+    gains = report.gains_table(tuning.gains(folder))
+    return "performance.md", {"choosing": choosing, "gains": gains}
 
 
 def _nonlinear(folder):
@@ -186,6 +183,8 @@ def main():
         page, sections = PARTS[name](options.data)
         print(*sections.values(), sep="\n\n", end="\n\n", flush=True)
         report.write(DOCS / page, sections)
+        if sections.keys() & headline.TITLES:
+            headline.draw(DOCS / page, DOCS / "headline.png")
 
 
 if __name__ == "__main__":

@@ -167,10 +167,8 @@ def ordered_table(contests):
 
 
 def tagging_table(costs, speeds):
-    (ours, theirs), peer = (
-        speeds,
-        min(seconds for name, (seconds, _) in costs.items() if "crfsuite" in name),
-    )
+    ours, theirs = speeds
+    peer = min(seconds for name, (seconds, _) in costs.items() if "crfsuite" in name)
     lines = [
         [
             name,
@@ -249,7 +247,7 @@ def nonlinear_table(contests):
         [
             problem,
             name,
-            f"{seconds:.{1 + (seconds < 2) + (seconds < 0.2)}f}",
+            _seconds(seconds),
             "" if name.startswith("thalweg") else f"**{seconds / runs['thalweg'][0]:.1f}×**",
             *results,
         ]
@@ -360,21 +358,38 @@ def plot(races, path):
 
 
 def _front(runners, library):
-    ours = (r for name, r in runners.items() if name.startswith(library) and name != WITH_INTERCEPT)
+    """The library's fits that were more accurate than any quicker one."""
+    own = (r for name, r in runners.items() if name.startswith(library) and name != WITH_INTERCEPT)
     front = []
-    for seconds, error in sorted(fit for r in ours for fits in r.fits.values() for fit in fits):
+    for seconds, error in sorted(fit for r in own for fits in r.fits.values() for fit in fits):
         if not front or error < front[-1][1]:
             front.append((seconds, max(error, 1e-9)))
     return front
+
+
+def read(path, name):
+    """The text between a section's two marks."""
+    return _split(path.read_text(encoding="utf-8"), name)[1]
 
 
 def write(path, sections):
     """Replace the text between each section's two marks."""
     text = path.read_text(encoding="utf-8")
     for name, body in sections.items():
-        start, end = f"<!-- {name} -->\n", f"\n<!-- end of {name} -->"
-        text = text[: text.index(start)] + start + body + text[text.index(end) :]
+        before, _, after = _split(text, name)
+        text = before + body + after
     path.write_text(text, encoding="utf-8")
+
+
+def _split(text, name):
+    mark = f"<!-- {name} -->\n"
+    start, end = text.index(mark) + len(mark), text.index(f"\n<!-- end of {name} -->")
+    return text[:start], text[start:end], text[end:]
+
+
+def _seconds(seconds):
+    """With more decimals for a short time."""
+    return f"{seconds:.{1 if seconds >= 2 else 2 if seconds >= 0.2 else 3}f}"
 
 
 def _table(header, lines):
