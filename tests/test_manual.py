@@ -1,89 +1,134 @@
-"""The manual's examples run, its links lead somewhere, and it names all that is public."""
+"""The manual's examples run as pasted, its links lead somewhere, and its references are true."""
 
-import json
+import inspect
 import re
+import shlex
+import subprocess
+import sys
+import warnings
 from pathlib import Path
 
-import dask.bag
-import distributed
-import numpy as np
-import pandas as pd
 import pytest
-from sklearn.datasets import dump_svmlight_file
-from xopen import xopen
+import typer
 
 import thalweg as tw
-from tests.zoo import table, three
+from benchmarks import headline, report
+from thalweg.cli._app import app, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-EXAMPLES = {
-    name: examples
-    for name, path in PAGES.items()
-    if (examples := re.findall(r"(?ms)^```python\n(.*?)^```$", path.read_text()))
-}
+TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+SCHEDULER = "tcp://scheduler:8786"
 
 
-def scene(page):
-    """What a page's examples take for granted: names, and files in the working folder."""
-    X, signal = table(60)
-    y = (signal > 0).astype(int)
-    counts, frame = three(signal), pd.DataFrame(X).add_prefix("x")
-    for name in (
-        "train.svm.xz",
-        "train.svm",
-        "test.svm",
-        "queries.svm",
-        "parts/a.svm",
-        "parts/b.svm",
-    ):
-        Path(name).parent.mkdir(exist_ok=True)
-        with xopen(name, "wb") as file:
-            dump_svmlight_file(X, y, file, query_id=np.arange(60) // 10)
-    frame.assign(clicked=y).to_csv("parts/a.csv", index=False)
-    for name in ("train.txt", "test.txt"):
-        Path(name).write_text("a B-NP\ndog I-NP\nran O\n\n")
-    Path("parts/a.jsonl").write_text(json.dumps({"words": ["a", "dog"], "tags": ["D", "N"]}))
-    names = {"tw": tw, "np": np, "dask": dask, "distributed": distributed, "json": json}
-    names |= {"X": X, "X_new": X, "X_test": X, "y": y, "y_test": y, "model": tw.LinearClassifier()}
-    names |= {"claims": counts, "counts": counts, "years": counts + 1.0, "frame": frame}
-    names |= {"labels": y, "has_label": np.arange(60) % 2 == 0}
-    names["chunks"] = [(X, np.array(["ham", "spam"])[y])]
-    if page == "structured.md":
-        names["y"] = np.array(["cat", "dog", "wolf"])[counts]
-    if page == "tables.md":
-        names["frame"] = frame.assign(income=y)
-    if page in ("gpu.md", "minimize.md"):
-        names["X_tensor"], names["y_tensor"] = map(pytest.importorskip("torch").tensor, (X, y))
-    return names
+def examples(page):
+    """Its Python, and the shell blocks that call thalweg. The others install or benchmark."""
+    blocks = re.findall(r"(?ms)^```(python|sh)\n(.*?)^```$", TEXTS[page])
+    return [
+        (kind, code) for kind, code in blocks if kind == "python" or "\nthalweg " in f"\n{code}"
+    ]
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
+def run_in_shell(code, monkeypatch):
+    """Thalweg's own lines run in this process, which spares each the imports."""
+    for piece in re.split(r"(?m)^(thalweg .*)\n", code):
+        if piece.startswith("thalweg "):
+            monkeypatch.setattr(sys, "argv", shlex.split(piece, comments=True))
+            with pytest.raises(SystemExit) as ended:
+                main()
+            assert not ended.value.code, piece
+        elif piece:
+            subprocess.run(["sh", "-ec", piece], check=True)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_the_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    names = scene(page)
-    try:
-        for example in EXAMPLES[page]:
-            if "tcp://scheduler:8786" in example:
-                address = request.getfixturevalue("cluster").scheduler_address
-                example = example.replace("tcp://scheduler:8786", address)
-            exec(compile(example.replace('device="cuda"', 'device="cpu"'), page, "exec"), names)
-    finally:
-        if "client" in names:
-            names["client"].close()
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)  # `main` replaces it.
+    names = {"__name__": "__main__"}
+    for kind, code in examples(page):
+        if "import torch" in code:
+            pytest.importorskip("torch")
+        if SCHEDULER in code:
+            code = code.replace(SCHEDULER, request.getfixturevalue("cluster").scheduler_address)
+        if kind == "sh":
+            run_in_shell(code, monkeypatch)
+        else:
+            exec(compile(code.replace('device="cuda"', 'device="cpu"'), page, "exec"), names)
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", TEXTS[page]):
         target = PAGES[page].parent / file if file else PAGES[page]
         assert target.exists(), file
-        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        headings = re.findall(r"(?m)^#+ (.*)", TEXTS[target.name]) if anchor else [""]
         slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert anchor in slugs, (file, anchor)
 
 
-def test_the_reference_has_every_public_name():
-    listed = set(re.findall(r"`(\w+)`", PAGES["api.md"].read_text()))
-    modules = tw, tw.losses, tw.penalties, tw.solvers, tw.metrics, tw.compat
-    assert listed == {"thalweg", *(name for module in modules for name in module.__all__)}
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"(?m)^\| \[.*\]\(docs/(.*?)\)", TEXTS["README.md"])
+    assert {"README.md", *listed} == PAGES.keys()
+
+
+def sections(page, marks):
+    """The text under each heading that starts with those marks, by its title."""
+    _, *parts = re.split(rf"(?m)^{marks} (.*)\n", TEXTS[page])
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def entries(*titles):
+    """The code in the first column of the tables in those sections of the API reference."""
+    text = "".join(sections("api.md", "#+")[title] for title in titles)
+    return re.findall("`(.*?)`", "".join(re.findall(r"(?m)^\| (.*?) \|", text)))
+
+
+def parameters(text):
+    return inspect.signature(eval(f"lambda {text}: None")).parameters
+
+
+@pytest.mark.parametrize("name", ["", "losses", "penalties", "solvers", "metrics", "compat"])
+def test_the_api_reference_has_every_name_and_true_signatures(name):
+    module = getattr(tw, name) if name else tw
+    titles = [f"`thalweg.{name}`"] if name else ["Estimators", "Functions", "What they return"]
+    listed = dict(entry.partition("(")[::2] for entry in entries(*titles))
+    assert listed.keys() == {n for n in module.__all__ if not inspect.ismodule(getattr(module, n))}
+
+    shared = parameters(", ".join(["*", *entries("Shared arguments")]))
+    for each, arguments in listed.items():
+        if arguments:
+            written = parameters(arguments.removesuffix(")"))
+            actual = inspect.signature(getattr(module, each)).parameters
+            assert written.keys() <= actual.keys(), each
+            for key, parameter in actual.items():
+                assert parameter.replace(annotation=parameter.empty) == (shared | written)[key], (
+                    each
+                )
+
+
+def test_the_command_line_reference_has_every_command_and_flag():
+    def flags_of(command):
+        words = (word for each in command.params for word in (*each.opts, *each.secondary_opts))
+        return {word for word in words if word.startswith("-")}
+
+    def flags_in(text):
+        return set(re.findall(r"`(--?[A-Za-z][\w-]*)", text))
+
+    texts = sections("command-line.md", "##")
+    own, others = texts["compare"].split("It does not take:")
+    named = {title: flags_in(text) for title, text in texts.items()}
+    named["compare"] = flags_in(own) | (named["train"] - flags_in(others))
+    for name, command in typer.main.get_command(app).commands.items():
+        assert named[name] == flags_of(command), name
+
+
+def test_the_headline_has_a_bar_for_every_race(tmp_path):
+    page = PAGES["performance.md"]
+    for name in headline.TITLES:
+        table = report.read(page, name)
+        ratios = [ratio for pair in headline.ratios(table).values() for ratio in pair]
+        assert len(ratios) == table.count("| 1e-0")
+        assert table.endswith(f"Least: {min(ratios)}×.")
+    headline.draw(page, tmp_path / "headline.svg")
+    assert "bike-sharing" in (tmp_path / "headline.svg").read_text(encoding="utf-8")
