@@ -18,20 +18,19 @@ from thalweg.cli._app import app, main
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+COMMAND = re.compile(r"(?m)^(thalweg .*)\n")
 SCHEDULER = "tcp://scheduler:8786"
 
 
 def examples(page):
     """Its Python, and the shell blocks that call thalweg. The others install or benchmark."""
     blocks = re.findall(r"(?ms)^```(python|sh)\n(.*?)^```$", TEXTS[page])
-    return [
-        (kind, code) for kind, code in blocks if kind == "python" or "\nthalweg " in f"\n{code}"
-    ]
+    return [(kind, code) for kind, code in blocks if kind == "python" or COMMAND.search(code)]
 
 
 def run_in_shell(code, monkeypatch):
     """Thalweg's own lines run in this process, which spares each the imports."""
-    for piece in re.split(r"(?m)^(thalweg .*)\n", code):
+    for piece in COMMAND.split(code):
         if piece.startswith("thalweg "):
             monkeypatch.setattr(sys, "argv", shlex.split(piece, comments=True))
             with pytest.raises(SystemExit) as ended:
