@@ -1,3 +1,4 @@
+import gc
 import signal
 from pathlib import Path
 
@@ -19,6 +20,12 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and the tests that send one would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Compiling makes objects by the million, and each collection would visit all the imports."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

@@ -101,9 +101,8 @@ def test_the_api_reference_has_every_name_and_true_signatures(name):
             actual = inspect.signature(getattr(module, each)).parameters
             assert written.keys() <= actual.keys(), each
             for key, parameter in actual.items():
-                assert parameter.replace(annotation=parameter.empty) == (shared | written)[key], (
-                    each
-                )
+                bare = parameter.replace(annotation=parameter.empty)
+                assert bare == (shared | written)[key], each
 
 
 def test_the_command_line_reference_has_every_command_and_flag():

@@ -107,7 +107,7 @@ def test_weights_are_repeated_rows(case):
     model, y = clone(CASES[case][0]).set_params(tol=1e-9), CASES[case][1]
     rows = np.arange(len(X)).repeat(copies := np.arange(len(X)) % 4)
     expected = model.fit(X[rows], None if y is None else [y[row] for row in rows]).report_.objective
-    assert model.fit(X, y, copies).report_.objective == pytest.approx(expected, rel=1e-8)
+    assert model.fit(X, y, sample_weight=copies).report_.objective == pytest.approx(expected, 1e-8)
 
 
 @supervised

@@ -94,7 +94,7 @@ def test_the_approximation_is_named_and_nears_the_exact_fit(monkeypatch):
     assert exact * 0.999 < many.objective < exact * 1.05 < few.objective
     assert few.approximation == "Nyström, with 10 landmarks"
     monkeypatch.setattr("thalweg.estimators._kernel_machines._MOST_EXACT", 100)
-    assert len(tw.KernelClassifier(memory=8 * 2 * 150 * 20).fit(X, SIGNS).support_) == 20
+    assert len(tw.KernelClassifier(memory="48kB").fit(X, SIGNS).support_) == 20
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])

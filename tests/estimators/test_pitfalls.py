@@ -45,7 +45,7 @@ def made(name, **settings):
 def weighed(name, X, y, weights):
     """The weights hold for four rows each, which make one of the tagger's sequences."""
     weights = weights if name == "SequenceTagger" else weights.repeat(4)
-    return made(name).fit(ZOO[name].features(X), ZOO[name].target(y), weights)
+    return made(name).fit(ZOO[name].features(X), ZOO[name].target(y), sample_weight=weights)
 
 
 def assert_alike(name, model, X, other, other_X):
@@ -107,7 +107,7 @@ def test_no_input_is_written_to(name, store):
     for part in (y, weights, *([X.data, X.indices, X.indptr] if sparse.issparse(X) else [X])):
         part.flags.writeable = False
     model = made(name, **{"class_weight": {y[0]: 3}} if having("class_weight", [name]) else {})
-    model.fit(X, y, *[weights] * (name in WEIGHTED))
+    model.fit(X, y, **{"sample_weight": weights} if name in WEIGHTED else {})
     assert np.isfinite(getattr(model, kind.method)(X)).all()
 
 

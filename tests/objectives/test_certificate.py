@@ -156,7 +156,6 @@ def test_no_penalty_lets_a_short_fit_prove_more_than_a_long_one_finds(
     model = clone(FAMILY[name]).set_params(C=C, penalty=penalty, bounds=bounds, tol=1e-15)
     model.set_params(penalty_weights=factors)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        short, long = (
-            model.set_params(max_iter=n).fit(X, y, weights).report_ for n in (max_iter, 100)
-        )
+        short = model.set_params(max_iter=max_iter).fit(X, y, sample_weight=weights).report_
+        long = model.set_params(max_iter=100).fit(X, y, sample_weight=weights).report_
     assert short.objective * (1 - short.gap) <= long.objective * (1 + 1e-12)

@@ -91,9 +91,8 @@ class Labelled(ClassifierMixin, Supervised):
     def _judge(self, rows: Rows) -> float:
         if (scorer := self._scorer()) is not None:
             return rows.score(self, scorer, self.classes_[rows.y])
-        return float(
-            np.average(self._merits(self._codes(rows.X), rows.y), weights=rows.sample_weight)
-        )
+        merits = self._merits(self._codes(rows.X), rows.y)
+        return float(np.average(merits, weights=rows.sample_weight))
 
     def _judge_fold(self, rows: Rows, held: Array) -> float:
         """A metric takes the classes from y, so each missing one gets a row of weight 0."""
@@ -110,9 +109,8 @@ class Labelled(ClassifierMixin, Supervised):
         return np.asarray(predicted == true)
 
     def _check_loaded(self) -> None:
-        if self.classes_.ndim != 1 or len(self.classes_) < 2 - bool(
-            getattr(self, "multilabel_", None)
-        ):
+        fewest = 1 if getattr(self, "multilabel_", None) else 2
+        if self.classes_.ndim != 1 or len(self.classes_) < fewest:
             raise ValueError("its weights do not match its classes and features")
         super()._check_loaded()
 

@@ -85,10 +85,8 @@ class Featured(BaseEstimator):
 def linear_scores(model: Any, X: Any, coef: Array) -> Array:
     """A fitted model's scores of checked features. An entry that spoils them is named."""
     with np.errstate(all="ignore"):
-        products = (
-            on_host(X.times(beside(coef.T, X.like))) if isinstance(X, DeviceRows) else X @ coef.T
-        )
-        scores: Array = products + getattr(model, "intercept_", 0.0)
+        products = X.times(beside(coef.T, X.like)) if isinstance(X, DeviceRows) else X @ coef.T
+        scores: Array = on_host(products) + getattr(model, "intercept_", 0.0)
     if not np.isfinite(scores).all():
         raise bad_entry(X, int(np.argwhere(~np.isfinite(scores))[0, 0]))
     return scores

@@ -21,9 +21,8 @@ class Split(NamedTuple):
 
 def check_folds(cv: Any) -> None:
     is_count = isinstance(cv, numbers.Integral) and int(cv) >= 2
-    if isinstance(cv, str | type) or not (
-        is_count or hasattr(cv, "split") or hasattr(cv, "__iter__")
-    ):
+    gives_splits = hasattr(cv, "split") or hasattr(cv, "__iter__")
+    if isinstance(cv, str | type) or not (is_count or gives_splits):
         raise ValueError(f"cv must be a number of folds from 2, a splitter or splits, not {cv!r}.")
 
 

@@ -51,7 +51,7 @@ class GaussianProcess(Featured):
     criterion: str | None = "likelihood"
     tol: float = 1e-6
     max_iter: int = 200
-    memory: float = 2**32
+    memory: float | str = 2**32
     n_jobs: int | None = None
     impute: bool = False
     standardize: bool = False
@@ -75,11 +75,12 @@ class GaussianProcess(Featured):
             check_positive(name, getattr(self, name, None), optional=True)
         check_positive("tol", self.tol)
         check_positive("max_iter", self.max_iter, whole=True)
-        check_positive("memory", self.memory)
+        settings.as_bytes(self.memory)
 
     def _check_memory(self, shape: tuple[int, ...], n_squares: int) -> None:
         n_rows, n_columns = shape
-        if (needed := 8 * n_rows * (n_squares * n_rows + 3 * n_columns)) > self.memory:
+        needed = 8 * n_rows * (n_squares * n_rows + 3 * n_columns)
+        if needed > settings.as_bytes(self.memory):
             raise ValueError(
                 f"A Gaussian process on {n_columns:,} columns and {n_rows:,} rows needs "
                 f"{needed / 1e9:.3g} GB, more than memory allows: use {self._alternative} or less "
@@ -103,10 +104,8 @@ class GaussianProcess(Featured):
         else:
             settings.check_labelled("length_scale", self.length_scale, self._given_names())
             scales = settings.as_floats("length_scale", self.length_scale)
-        if (
-            scales.shape not in ((), X.shape[1:])
-            or not ((scales > 1e-150) & (scales < 1e150)).all()
-        ):
+        moderate = ((scales > 1e-150) & (scales < 1e150)).all()
+        if scales.shape not in ((), X.shape[1:]) or not moderate:
             raise ValueError(
                 f"length_scale must be one or {X.shape[1]} numbers of a moderate size."
             )
@@ -163,9 +162,8 @@ class GaussianProcess(Featured):
         return np.multiply(K, self.amplitude_, out=K)
 
     def _keep(self, posteriors: list[evidence.Posterior], loss: float) -> None:
-        self.coef_, self.precisions_ = np.array(
-            [(p.coefficients, p.roots**2) for p in posteriors]
-        ).swapaxes(0, 1)
+        self.coef_ = np.array([each.coefficients for each in posteriors])
+        self.precisions_ = np.array([each.roots**2 for each in posteriors])
         self.log_marginal_likelihood_, self._factors = -loss, [p.factor for p in posteriors]
 
     def _scores(self, X: Any) -> Array:
@@ -224,8 +222,9 @@ class GaussianProcessRegressor(RegressorMixin, GaussianProcess):
         criterion: What those three are fitted by, starting from the values above: the marginal
             "likelihood", or "loo" for each row's density given the others. None keeps them.
         tol: Stop once three steps gain less than this for each row.
-        memory: The bytes that a fit may take. It needs about 56·n².
-        impute, standardize: As for `LinearClassifier`.
+        max_iter: A limit on those steps.
+        memory: The bytes that a fit may take, or text such as "8GB". It needs about 56·n².
+        n_jobs, impute, standardize: As for `LinearClassifier`.
 
     Attributes:
         length_scale_, amplitude_, noise_: As fitted, in the units of X and y.
@@ -249,9 +248,8 @@ class GaussianProcessRegressor(RegressorMixin, GaussianProcess):
 
         start = [self.amplitude or spread, self.noise or spread / 10]
         self.amplitude_, self.noise_ = self._optimise(self.X_train_[kept], start, criterion)
-        posterior, loss = evidence.regress(
-            self._covariance(self.X_train_, self.X_train_), y, self.noise_
-        )
+        K = self._covariance(self.X_train_, self.X_train_)
+        posterior, loss = evidence.regress(K, y, self.noise_)
         self._keep([posterior], loss)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -317,9 +315,8 @@ class GaussianProcessClassifier(ClassifierMixin, GaussianProcess):
     def predict_proba(self, X: Any) -> Array:
         """The sigmoid's mean under each latent distribution. Several are then normalised."""
         means, deviations = self._moments(X, deviations=True)
-        chances = evidence.mean_sigmoid(
-            np.hstack([-means, means]) if means.shape[1] == 1 else means, deviations
-        )
+        by_class = np.hstack([-means, means]) if means.shape[1] == 1 else means
+        chances = evidence.mean_sigmoid(by_class, deviations)
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
     def predict_log_proba(self, X: Any) -> Array:

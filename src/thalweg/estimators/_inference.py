@@ -26,8 +26,6 @@ _RUNAWAY = 0.1  # Where weights head for infinity, each Newton step moves some s
 _SEPARATED = (
     "some rows are fitted ever better as the weights grow (separation), so no optimum exists"
 )
-
-
 _UNFINISHED = "the fit stopped too far from the optimum: lower tol, or use the solver auto"
 
 

@@ -62,7 +62,7 @@ class KernelMachine(Supervised):
     degree: int = 3
     coef0: float = 1.0
     n_landmarks: int | None = None
-    memory: float = 2**30
+    memory: float | str = 2**30
 
     @available_if(lambda _: False)
     def partial_fit(self) -> None:
@@ -79,7 +79,7 @@ class KernelMachine(Supervised):
         check_positive("degree", self.degree, whole=True)
         check_between("coef0", self.coef0, 0, np.inf)
         check_positive("n_landmarks", self.n_landmarks, whole=True, optional=True)
-        check_positive("memory", self.memory)
+        settings.as_bytes(self.memory)
 
     def _fit(self, given: Rows, validation: Rows) -> Any:
         try:
@@ -108,7 +108,7 @@ class KernelMachine(Supervised):
 
     def _count_landmarks(self, n_live: int, n_rows: int, largest: float) -> int:
         """0 stands for an exact fit by dual ascent."""
-        entries, solver = self.memory / 8, as_solver(self.solver).name
+        entries, solver = settings.as_bytes(self.memory) / 8, as_solver(self.solver).name
         affordable = int(min(entries / (2 * n_rows), np.sqrt(entries / (2 * _SQUARES))))
         stiffness = largest * (1.0 if isinstance(self.C, str) else self.C) * (self.kernel != "rbf")
         suits_factor = self._loss().smooth or stiffness > _HOPELESS_STIFFNESS
@@ -124,7 +124,7 @@ class KernelMachine(Supervised):
             count = n_live
         if count > affordable:
             raise ValueError(
-                f"The features of {count:,} landmarks exceed memory={self.memory:,.0f} bytes: "
+                f"The features of {count:,} landmarks exceed memory={8 * entries:,.0f} bytes: "
                 f"raise it, or give n_landmarks of at most {affordable:,}. A plain fit by the "
                 "solver auto needs none."
             )
@@ -268,7 +268,8 @@ class KernelClassifier(KernelMachine, LinearClassifier):
             variances, or for "poly" of their mean squares.
         n_landmarks: Fit Nyström's approximation on so many random rows. By default a fit is exact
             up to 100,000 rows, and beyond that has as many landmarks as fit, up to 2,000.
-        memory: The bytes that similarities may take. An exact fit needs only about 10 MB of them.
+        memory: The bytes that similarities may take, or text such as "4GB". Dual ascent needs only
+            about 10 MB. A small problem is factored instead, if its 64·n² bytes are allowed.
 
     Attributes:
         support_, support_vectors_: The training rows that f is made of: their numbers, and copies.

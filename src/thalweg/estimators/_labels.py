@@ -116,9 +116,8 @@ def as_indicator(y: Any, classes: Array | None) -> tuple[Array, Any]:
     classes = distinct(as_labels(flat))[0] if classes is None else classes
     codes = class_numbers(classes, flat) if len(flat) else rows
     places = rows[codes >= 0], codes[codes >= 0]
-    return classes, sparse.csc_array(
-        (np.ones(len(places[0]), bool), places), (len(sets), len(classes))
-    )
+    shape = len(sets), len(classes)
+    return classes, sparse.csc_array((np.ones(len(places[0]), bool), places), shape)
 
 
 def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:

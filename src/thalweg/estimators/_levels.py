@@ -65,6 +65,5 @@ def _own_order(y: Any) -> list[Any] | None:
         if isinstance(kind := column.dtype, nw.Enum):
             return list(kind.categories)
         y = column.to_native()
-    return (
-        list(y.dtype.categories) if getattr(getattr(y, "dtype", None), "ordered", False) else None
-    )
+    dtype: Any = getattr(y, "dtype", None)
+    return list(dtype.categories) if getattr(dtype, "ordered", False) else None

@@ -59,9 +59,9 @@ class LinearRanker(Supervised):
         self,
         X: Any,
         y: Any,
-        sample_weight: Any = None,
         *,
         qid: Any = None,
+        sample_weight: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         qid_val: Any = None,
@@ -79,7 +79,7 @@ class LinearRanker(Supervised):
         """Each row's score. Higher comes first."""
         return self._scores(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
+    def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None) -> float:
         """The mean NDCG of the queries. A weight matters only if it is 0, which drops its row."""
         check_is_fitted(self)
         rows = self._checked(Rows(X, y, sample_weight, qid), training=False)

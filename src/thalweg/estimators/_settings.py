@@ -8,6 +8,7 @@ import numpy as np
 from thalweg import losses
 from thalweg._checks import check_choice, check_positive
 from thalweg._types import Array
+from thalweg.backends._budget import Budget
 from thalweg.losses import Custom, Loss
 from thalweg.objectives._box import Box
 from thalweg.objectives._constraints import as_box
@@ -66,6 +67,14 @@ def by_feature(penalty: Penalty, weights: Any, bounds: Any, n_features: int) -> 
     """The penalty with an entry for each feature."""
     factors, box = _penalty_weights(weights, n_features), _feature_bounds(bounds, n_features)
     return Tailored(penalty.lasso * factors, penalty.ridge * factors, *box)
+
+
+def as_bytes(memory: Any) -> float:
+    """From a number, or from text such as 2GB."""
+    if isinstance(memory, str):
+        return Budget.of(memory).size
+    check_positive("memory", memory)
+    return float(memory)
 
 
 def check_cost(C: Any) -> None:

@@ -57,12 +57,8 @@ class TaxonomyClassifier(Classifier):
     def _check_settings(self) -> None:
         super()._check_settings()
         given = {} if self.parents is None else self.parents
-        if not (
-            isinstance(given, Mapping) and all(isinstance(p, Hashable) for p in given.values())
-        ):
-            raise ValueError(
-                f"parents must be a dict from child to parent, not {self.parents!r:.60}."
-            )
+        if not (isinstance(given, Mapping) and all(map(_is_hashable, given.values()))):
+            raise ValueError(f"parents must be a dict from child to parent, not {given!r:.60}.")
 
     def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
         self._grow_tree()
@@ -81,9 +77,8 @@ class TaxonomyClassifier(Classifier):
         nodes = dict.fromkeys([*classes, *(node for c in classes for node in path_up(c, parents))])
         places = {node: k for k, node in enumerate(nodes)}
         self.nodes_ = np.fromiter(nodes, object, len(nodes))
-        self.node_parents_ = np.array(
-            [places.get(parents.get(node), -1) for node in nodes], np.int64
-        )
+        above = [places.get(parents.get(node), -1) for node in nodes]
+        self.node_parents_ = np.array(above, np.int64)
 
     def _tree(self) -> Tree:
         return Tree(self.node_parents_, len(self.classes_))
@@ -111,3 +106,7 @@ class TaxonomyClassifier(Classifier):
             path_up(node, parents)
         nodes = {"node_parents_": (n_nodes,), "node_coef_": (n_nodes, self._width)}
         return super()._shapes() | nodes
+
+
+def _is_hashable(node: Any) -> bool:
+    return isinstance(node, Hashable)

@@ -44,9 +44,8 @@ class Tree:
     def distances(self) -> Array:
         """The edges between each node and each class. Separate roots count as siblings."""
         depths = self.ancestry.sum(axis=0)
-        return np.asarray(
-            depths[:, None] + depths[: self.n_classes] - 2 * self.ancestry.T @ self.paths
-        )
+        shared = self.ancestry.T @ self.paths
+        return np.asarray(depths[:, None] + depths[: self.n_classes] - 2 * shared)
 
     @lazy
     def own_shares(self) -> Array:
@@ -96,13 +95,11 @@ class CompiledHierarchy(NamedTuple):
         self, scores: Array, target: int, stiffness: float, dual: Array, change: Array
     ) -> tuple[float, float]:
         # The classes' own step is safe once the stiffness allows for the worst direction.
-        n = self.n_classes
+        n, worst = self.n_classes, stiffness * self.stretch
         self.sum_down(scores)
         for node in self.order:
             dual[self.parents[node]] -= dual[node]
-        result = self.base.ascend(
-            scores[:n], target, stiffness * self.stretch, dual[:n], change[:n]
-        )
+        result = self.base.ascend(scores[:n], target, worst, dual[:n], change[:n])
         self.sum_up(dual)
         self.sum_up(change)
         return result

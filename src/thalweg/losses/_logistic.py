@@ -82,9 +82,8 @@ class Logistic(Loss):
     def conjugate(self, dual: Array, targets: Array) -> Array:
         if on_device(dual):
             p = -targets * dual
-            return cast(
-                Array, entropy_terms(p) + (1 - p) * np.log1p(-np.minimum(p, 1 - EPSILON / 2))
-            )
+            rest = (1 - p) * np.log1p(-np.minimum(p, 1 - EPSILON / 2))
+            return cast(Array, entropy_terms(p) + rest)
         _conjugate(*flat(dual, targets, values := np.empty(dual.shape)))
         return values
 

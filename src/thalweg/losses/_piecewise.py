@@ -88,9 +88,8 @@ class Piecewise(Loss):
         if _needs_arrays(scores, targets):
             free, (low, high) = self._excess(scores, targets) / self.softness, self._limits(targets)
             outside = np.abs(scores - self.centres(targets)) >= self.epsilon
-            return RowCurvature(
-                (outside & (low <= free) & (free <= high)) * weights / self.softness
-            )
+            bent = outside & (low <= free) & (free <= high)
+            return RowCurvature(bent * weights / self.softness)
         curvature = np.empty(scores.shape)
         _curve(self.compiled, *flat(scores, self.centres(targets), targets, weights, curvature))
         return RowCurvature(curvature)
@@ -120,9 +119,8 @@ class Piecewise(Loss):
     def _excess(self, scores: Array, targets: Array) -> Array:
         """How far each residual lies beyond ±epsilon."""
         residuals, epsilon = scores - self.centres(targets), float(self.epsilon)
-        return cast(
-            Array, residuals - np.clip(residuals, -epsilon, epsilon) if epsilon else residuals
-        )
+        excess = residuals - np.clip(residuals, -epsilon, epsilon) if epsilon else residuals
+        return cast(Array, excess)
 
     def _limits(self, targets: Array) -> tuple[Any, Any]:
         """The array form of `CompiledPiecewise.limits`."""

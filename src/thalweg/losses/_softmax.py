@@ -101,9 +101,8 @@ class Softmax(Loss):
         else:
             _entropies(dual.ravel(), (terms := np.empty(dual.shape)).ravel())
         own = dual[_own(targets)]
-        return cast(
-            Array, _row_sums(terms) + (1 + own) * np.log1p(np.maximum(own, EPSILON / 2 - 1))
-        )
+        own_terms = (1 + own) * np.log1p(np.maximum(own, EPSILON / 2 - 1))
+        return cast(Array, _row_sums(terms) + own_terms)
 
     def best_constant(self, targets: Array, weights: Array) -> Array:
         logs = np.log(np.bincount(targets, weights))

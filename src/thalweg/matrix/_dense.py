@@ -98,11 +98,7 @@ class DenseMatrix(StoredMatrix):
     def wrap(cls, X: Array, intercept: bool, threads: Threads, centred: bool) -> Self:
         """View X, and measure its rows."""
         matrix = cls(float(intercept), np.zeros(X.shape[1]), np.empty(len(X)), read_only(X))
-        return (
-            matrix.centred(matrix.offset_columns(), threads)
-            if centred
-            else matrix._measured(threads)
-        )
+        return matrix.centred(matrix.offset_columns() if centred else Offsets.none(), threads)
 
     def offset_columns(self) -> Offsets:
         def among(X: Array) -> Offsets:

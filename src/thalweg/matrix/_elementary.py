@@ -25,9 +25,8 @@ _ARTANH_SERIES = tuple(2 / power for power in range(21, 1, -2))
 @formula
 def exp(x: float) -> float:
     """2ᵏ·exp(x - k·log 2) for the nearest k."""
-    power, rest = _reduced(
-        _VANISHING if x < _VANISHING else _OVERFLOWING if x > _OVERFLOWING else x
-    )
+    within = _VANISHING if x < _VANISHING else _OVERFLOWING if x > _OVERFLOWING else x
+    power, rest = _reduced(within)
     half = power >> 1  # 2ᵏ itself may be out of range.
     return _polynomial(_EXP_SERIES, rest) * _two_to(half) * _two_to(power - half)
 

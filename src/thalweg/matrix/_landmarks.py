@@ -43,6 +43,5 @@ class Landmarks(NamedTuple):
 
     def expansion(self, weights: Array) -> Array:
         """The landmarks' coefficients that give the same scores as the features' weights."""
-        return np.asarray(
-            solve_triangular(self.factor, weights, trans=1, lower=True, check_finite=False)
-        )
+        solved = solve_triangular(self.factor, weights, trans=1, lower=True, check_finite=False)
+        return np.asarray(solved)

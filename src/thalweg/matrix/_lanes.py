@@ -135,14 +135,14 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 
 
 def _define(operation: Any, instruction: str) -> None:
-    type_callable(operation)(
-        lambda _: lambda left, right: _LANES if left == right == _LANES else None
-    )
-    lower_builtin(operation, _Lanes, _Lanes)(
-        lambda _, builder, __, operands: getattr(builder, instruction)(
-            *operands, flags=["contract"]
-        )
-    )
+    def result_type(left: Any, right: Any) -> Any:
+        return _LANES if left == right == _LANES else None
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return getattr(builder, instruction)(*operands, flags=["contract"])
+
+    type_callable(operation)(lambda _: result_type)
+    lower_builtin(operation, _Lanes, _Lanes)(generate)
 
 
 _define(operator.add, "fadd")
@@ -183,9 +183,8 @@ def larger(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def lane_sum(_: Any, values: Any) -> Any:
-    return types.float64(_LANES), lambda _, builder, __, one: _fold(
-        builder, ir.IRBuilder.fadd, *one
-    )
+    add = ir.IRBuilder.fadd
+    return types.float64(_LANES), lambda _, builder, __, one: _fold(builder, add, *one)
 
 
 @intrinsic

@@ -76,9 +76,8 @@ class _Given(Gram):
         return self.K.diagonal().astype(np.float64)
 
     def block(self, rows: Array | None, columns: Array) -> Array:
-        return np.asarray(
-            self.K[:, columns] if rows is None else self.K[np.ix_(rows, columns)], float, "C"
-        )
+        entries = self.K[:, columns] if rows is None else self.K[np.ix_(rows, columns)]
+        return np.ascontiguousarray(entries, np.float64)
 
     def times(self, columns: Array, factors: Array) -> Array:
         parts = slices(len(self.K), max(_PANEL_ENTRIES // max(len(columns), 1), 1))

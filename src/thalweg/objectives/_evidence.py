@@ -90,11 +90,10 @@ def laplace(K: Array, signs: Array, start: Array) -> tuple[Posterior, float]:
     for _ in range(_MOST_STEPS):
         scores = K @ a
         bends = expit(scores) * expit(-scores)
-        posterior = Posterior.with_precisions(
-            K, bends, bends * scores + signs * expit(-signs * scores)
-        )
+        pulls = signs * expit(-signs * scores)
+        posterior = Posterior.with_precisions(K, bends, bends * scores + pulls)
         step = posterior.coefficients - a
-        if (signs * expit(-signs * scores) - a) @ (K @ step) <= _SETTLED**1.5 * max(value, 1):
+        if (pulls - a) @ (K @ step) <= _SETTLED**1.5 * max(value, 1):
             break
         trials = (a + step / 2**k for k in range(_MOST_HALVINGS))
         a = next((trial for trial in trials if objective(trial) <= value * (1 + _SETTLED)), a)

@@ -115,14 +115,10 @@ class ExpansionPoint(Point):
         share, sizes = precision(rows.X.n_rows), np.abs(self.coefficients)
         if (kept := rebalance(f.bare, f.bare.blocks.scatter(dual), share * sizes.sum())) is None:
             return Bound(0.0, 0.0)
-        move = (
-            -rows.costs[:, None] * by_row(moved := f.bare.blocks.gather(kept)) - self.coefficients
-        )
-        spread = (
-            np.vdot(self.coefficients / 2 + move, self.sums)
-            + np.sum((f.norms @ np.abs(move)) ** 2) / 2
-        )
-        mass = (
-            self.value + sizes.sum() * np.abs(self.intercept).max() + np.sum((f.norms @ sizes) ** 2)
-        )
+        moved = f.bare.blocks.gather(kept)
+        move = -rows.costs[:, None] * by_row(moved) - self.coefficients
+        second_order = np.sum((f.norms @ np.abs(move)) ** 2) / 2
+        spread = np.vdot(self.coefficients / 2 + move, self.sums) + second_order
+        products = sizes.sum() * np.abs(self.intercept).max() + np.sum((f.norms @ sizes) ** 2)
+        mass = self.value + products
         return Bound(best_multiple(rows.gain(moved), float(spread)), 2 * share * float(mass))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _ROWS_PER_COLUMN = 5  # A larger sample costs more than the products that it saves.
 _AFFORDABLE_PASSES = 20  # A sampled Hessian saves about this many products in a Newton step.
 _FREE_WORKING_ENTRIES = 2**22  # 32 MB for a working set, once its sweeps have cost more.
-_CALL_COST = 5e4  # What any pass costs in the interpreter.
+_OVERHEAD = 5e4  # What any pass costs in the interpreter.
 _GROUPED_ROW_COST = 20  # For each row and column, where the loss couples the rows.
 _FREE_ENTRIES = 2**18  # Matrices of 2 MB are allowed beside any X.
 # The full diagonal overstates how much frequent features matter in sparse data. A share of it
@@ -88,7 +88,7 @@ def factoring_passes(f: "LinearObjective", n_columns: int | None = None) -> floa
         gram_cost = min(gram_cost, n_rows * n_columns * (n_columns * BLAS_FLOP_COST + 2))
     if not f.loss.rowwise:
         gram_cost += n_columns * (n_rows * _GROUPED_ROW_COST + f.profile.pass_cost / 2)
-    return (_n_grams(f) * (gram_cost + _call_cost(f)) + _cholesky_cost(size)) / product_cost(f)
+    return (_n_grams(f) * (gram_cost + _overhead(f)) + _cholesky_cost(size)) / product_cost(f)
 
 
 def can_sample(f: "LinearObjective") -> bool:
@@ -181,11 +181,11 @@ def _fits(f: "LinearObjective", entries: int) -> bool:
 
 def product_cost(f: "LinearObjective") -> float:
     """Of one product with the Hessian."""
-    return 2 * f.profile.pass_cost * score_factor(f.n_scores) + 5 * f.size + _call_cost(f)
+    return 2 * f.profile.pass_cost * score_factor(f.n_scores) + 5 * f.size + _overhead(f)
 
 
-def _call_cost(f: "LinearObjective") -> float:
-    return _CALL_COST + f.blocks.latency
+def _overhead(f: "LinearObjective") -> float:
+    return _OVERHEAD + f.blocks.latency
 
 
 def _n_grams(f: "LinearObjective") -> int:

@@ -35,9 +35,8 @@ def doubt(point: "LinearPoint") -> float:
     blur = _score_error(point) if f.loss.piecewise else 0.0
     if f.loss.piecewise and f.n_scores > 1:
         error = 2 * math.sqrt(f.n_scores) * (blur + float(shift.max()))
-        return max(
-            f.blocks.sum(_worst_rivals, f.shards, point.positions, error) - point.located[1], 0
-        )
+        worst = f.blocks.sum(_worst_rivals, f.shards, point.positions, error)
+        return max(worst - point.located[1], 0.0)
     if shift.any():
         shift = np.copysign(shift, f.blocks.sum(_total_slope, f.shards, point.positions))
     elif blur == 0:

@@ -119,7 +119,10 @@ class _Adaptive(Stochastic):
 
 @dataclass(frozen=True, kw_only=True)
 class Adagrad(_Adaptive):
-    """Divide by the root of the summed squares (Duchi, Hazan and Singer, 2011)."""
+    """Divide by the root of the summed squares (Duchi, Hazan and Singer, 2011).
+
+    `epsilon` is added to that root, here and in `RMSprop` and `Adam`. See also `Stochastic`.
+    """
 
     name = "adagrad"
     _pace = 1.0
@@ -147,7 +150,10 @@ class RMSprop(_Adaptive):
 
 @dataclass(frozen=True, kw_only=True)
 class Adadelta(_Adaptive):
-    """RMSprop, times the size of the past steps (Zeiler, 2012). `step` multiplies the result."""
+    """RMSprop, times the size of the past steps (Zeiler, 2012). `step` multiplies the result.
+
+    `epsilon` is added to both mean squares, and so sets the length of the first steps.
+    """
 
     name = "adadelta"
     _pace = 100.0
@@ -157,9 +163,8 @@ class Adadelta(_Adaptive):
     epsilon: float = 2e-7  # Early steps grow to the root of epsilon / (1 - decay).
 
     def _rule(self, moments: Array, chances: Array) -> _AdadeltaRule:
-        return _AdadeltaRule(
-            moments[0], moments[1], chances, float(self.decay), float(self.epsilon)
-        )
+        square, stride = moments
+        return _AdadeltaRule(square, stride, chances, float(self.decay), float(self.epsilon))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,7 +180,5 @@ class Adam(_Adaptive):
 
     def _rule(self, moments: Array, chances: Array) -> _AdamRule:
         mean, mean_mass, square, square_mass = moments
-        memory, settings = sparse_memory(self.momentum, chances), (self.decay, self.epsilon)
-        return _AdamRule(
-            mean, mean_mass, square, square_mass, chances, memory, *map(float, settings)
-        )
+        settings = sparse_memory(self.momentum, chances), float(self.decay), float(self.epsilon)
+        return _AdamRule(mean, mean_mass, square, square_mass, chances, *settings)

@@ -14,10 +14,11 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._loss import CompiledLoss
 from thalweg.matrix._compile import kernel
+from thalweg.matrix._heeding import CALL_COST
 from thalweg.matrix._matrix import by_row
 from thalweg.objectives._expansion import ExpansionObjective, ExpansionPoint
 from thalweg.objectives._objective import Trait
-from thalweg.solvers._shuffle import CALL_COST, shuffle
+from thalweg.solvers._shuffle import shuffle
 from thalweg.solvers._solver import Iterate, Solver
 
 _SIZE = 1024  # Rows. Their block takes 8 MB.
@@ -56,20 +57,16 @@ class BlockAscent(Solver):
         rows, seed = f.rows, np.array([start.seed], np.uint64)
         dual = np.zeros_like(point.scores) if start.dual is None else start.dual
         typical = float(np.average(f.norms**2, weights=rows.costs)) or 1.0
-        lever, order, kept = (
-            rows.X.constant * _LEVER * typical,
-            f.bare.live_rows.copy(),
-            np.arange(0),
-        )
+        lever = rows.X.constant * _LEVER * typical
+        order, kept = f.bare.live_rows.copy(), np.arange(0)
         while True:
             shuffle(order, seed)
             chosen, dual = _working_set(point, dual, order, kept), dual.copy()
             before, costs = by_row(dual)[chosen], rows.costs[chosen]
             similarities, sums = f.gram.block(chosen, chosen), point.sums[chosen].T.copy()
             block = _Block(similarities, rows.targets[chosen], costs, before.copy(), sums)
-            intercept = _Intercept(
-                point.intercept.copy(), -lever * (rows.costs @ by_row(dual)), lever
-            )
+            push = -lever * (rows.costs @ by_row(dual))
+            intercept = _Intercept(point.intercept.copy(), push, lever)
             room = np.empty((2, len(sums)))
             _solve(block, rows.loss.compiled, intercept, np.arange(len(chosen)), seed, room)
 

@@ -66,9 +66,8 @@ class Reach(NamedTuple):
         for place in self.lines.entries(j):
             i, value = self.lines.entry(j, place)
             total += value * (line[i] if shared is None else line[i] - coupling[i] * shared[i])
-            square += (
-                (diagonal[i] if shared is None else diagonal[i] - coupling[i] ** 2) * value * value
-            )
+            own = diagonal[i] if shared is None else diagonal[i] - coupling[i] ** 2
+            square += own * value * value
         return total - self.means[at] * bent.mean[0], max(square - self.means[at] ** 2, 0.0)
 
     def scatter(self, at: int, move: float, bent: Bent, shared: Array | None) -> None:

@@ -58,10 +58,8 @@ class GradientDescent(Descent):
         while moved := search(point, -scales * point.gradient, stride.step):
             s, y = moved.w - point.w, moved.unbounded.gradient - point.unbounded.gradient
             y *= s != 0  # A weight that a bound holds says nothing of the curvature.
-            long, short = (
-                float(s @ (s / scales) / abs(s @ y)),
-                float(abs(s @ y) / (y @ (scales * y))),
-            )
+            long = float(s @ (s / scales) / abs(s @ y))
+            short = float(abs(s @ y) / (y @ (scales * y)))
             recent = (short, *stride.short)[:_RECENT]
             point, stride = moved, _Stride(long if short > _ALIGNED * long else min(recent), recent)
             yield Iterate(point, state=stride)

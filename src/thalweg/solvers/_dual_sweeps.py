@@ -17,6 +17,7 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array
+from thalweg.matrix._heeding import CALL_COST
 from thalweg.matrix._matrix import by_row, score_factor, slices
 from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Dual, Trait
@@ -24,7 +25,7 @@ from thalweg.objectives._shard import Shard
 from thalweg.penalties._penalty import shrink
 from thalweg.solvers import _dual_kernels as kernels
 from thalweg.solvers import _sharing
-from thalweg.solvers._shuffle import CALL_COST, shuffle
+from thalweg.solvers._shuffle import shuffle
 from thalweg.solvers._solver import Iterate
 
 # The intercept's column, as a share of the rows' typical squared norm. A larger one shortens

@@ -55,10 +55,9 @@ class Memory:
             return self
         steps = [(free * step, free * change) for step, change, _ in self.pairs]
         curvatures = floats(*(step @ change for step, change in steps))
-        pairs = (
-            _Pair(*each, bend) for each, bend in zip(steps, curvatures, strict=True) if bend > 0
-        )
-        return Memory(point.on_face(self.precondition), self.size, tuple(pairs))
+        pairs = (_Pair(*each, bend) for each, bend in zip(steps, curvatures, strict=True))
+        curved = tuple(pair for pair in pairs if pair.curvature > 0)
+        return Memory(point.on_face(self.precondition), self.size, curved)
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,13 @@ from typing import NamedTuple
 import numpy as np
 
 from thalweg._types import Array
+from thalweg.matrix._heeding import CALL_COST
 from thalweg.matrix._matrix import RowCurvature, by_row
 from thalweg.objectives._hessian import first_order_scales, ridge
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._linear_point import LinearPoint
 from thalweg.objectives._objective import Dual, Point, Trait
 from thalweg.solvers import _stochastic_kernels as kernels
-from thalweg.solvers._shuffle import CALL_COST
 from thalweg.solvers._terms import (
     HEAVY,
     MOST_SLICES,
@@ -94,9 +94,8 @@ class LinearTerms(Terms):
         units[-1] *= f.whole.X.constant
         self.columns = np.column_stack([units, shares]).ravel()
         self.units = np.repeat(units, f.n_scores)
-        self.chances = np.repeat(
-            1 - (1 - np.maximum(density, 1 / census.n_terms)) ** size, f.n_scores
-        )
+        missed = (1 - np.maximum(density, 1 / census.n_terms)) ** size
+        self.chances = np.repeat(1 - missed, f.n_scores)
 
         term_cost = f.profile.pass_cost / f.profile.n_rows
         cheapest = max(self.count / MOST_SLICES, _SLICE_COST * f.shape[0] / term_cost)

@@ -158,7 +158,6 @@ def _search(
         return None
     # The step has met rows that the model did not see. Only a search that goes on until they push
     # back brings them into the next model.
-    trial = _EXACT_SEARCH._search(
-        Trial(0.0, point.value, lambda: -promised, lambda: point), ray, 0.5
-    )
+    origin = Trial(0.0, point.value, lambda: -promised, lambda: point)
+    trial = _EXACT_SEARCH._search(origin, ray, 0.5)
     return (cast(LinearPoint, trial.point()), trial.step, promised) if trial.step else None

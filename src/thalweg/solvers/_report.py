@@ -22,7 +22,10 @@ Reason = Literal[
 
 
 class Progress(NamedTuple):
-    """The best model at one moment of a fit: an entry of the trace, and a callback's argument."""
+    """The best model at one moment of a fit: an entry of the trace, and a callback's argument.
+
+    The fields are those of `Report`, with `iteration` and `passes` for `n_iter` and `n_passes`.
+    """
 
     iteration: int
     seconds: float
