@@ -12,7 +12,7 @@ import safetensors.numpy
 
 import thalweg as tw
 from thalweg.estimators import _labels
-from thalweg.formats import _lines
+from thalweg.formats import _fields, _lines, _table
 from thalweg.matrix import _memory
 
 CAP = 3 * 10**9
@@ -113,6 +113,39 @@ def test_the_limit_is_on_a_line_whatever_its_ending(monkeypatch, ending, n_bytes
     assert [line for chunk in chunks for line in chunk.splitlines()] == text.splitlines()
     with pytest.raises(ValueError, match=f"starts at byte {len(text + ending)} and"):
         list(_lines.whole_lines("data", io.BytesIO(text + ending + b"x" * 40), n_bytes))
+
+
+READERS = {
+    "pairs": lambda path: _fields.read_pairs(path, "a pair"),
+    "numbers": _fields.read_numbers,
+    "ratings": lambda path: _table.read_table(str(path), "utf-8", None),
+    "table": lambda path: list(_table.read_tables(str(path), "utf-8", ["1"], 1)),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_every_reader_has_the_limit_on_a_line(tmp_path, monkeypatch, reader):
+    monkeypatch.setattr(_lines, "LONGEST_LINE", 10)
+    monkeypatch.setattr(_lines, "_CHUNK_BYTES", 3)
+    (path := tmp_path / "data").write_text("1\t2\n" * 5 + "3\t" + "4" * 7 + "\n")
+    READERS[reader](path)
+    path.write_text("1\t2\n" * 5 + "3\t" + "4" * 40 + "\n")
+    with pytest.raises(ValueError, match=r"data has a line that starts at \w+ 20 and is longer"):
+        READERS[reader](path)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_first_field_beyond_the_csv_module_is_refused(tmp_path, reader):
+    (path := tmp_path / "data").write_text("1\t" + "2" * 200_000 + "\n3\t4\n")
+    with pytest.raises(ValueError, match=r"data.*field larger than field limit"):
+        READERS[reader](path)
+
+
+def test_a_quoted_cell_beyond_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(_table, "LONGEST_LINE", 20)
+    (path := tmp_path / "data").write_text('1,2\n3,"4\n' + "5,6\n" * 20)
+    with pytest.raises(ValueError, match="data has a row of more than 20 bytes: a quotation mark"):
+        READERS["table"](path)
 
 
 def test_sequences_that_unpack_to_more_than_memory_holds(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from thalweg._checks import notice
 from thalweg._types import Array
 from thalweg.formats._table import Table, read_tables
+from thalweg.matrix._interruptible import interruptibly
 
 _GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."])
 _TRUTHS = pa.array(["false", "true"])
@@ -21,6 +22,7 @@ _FEW_AMOUNTS = 10  # So few may well be the names of categories.
 _GLANCE = 1000  # Rows.
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _CODE = r"^0\d+$"
+_MATCH_COST = 150.0  # For each cell, in the units of `Matrix`.
 
 
 @dataclass(frozen=True)
@@ -128,9 +130,8 @@ def cells_in(
 ) -> Iterator[Cells]:
     """For each of `read_tables`. They agree on the decimal mark too."""
     marks: dict[str, str] = {}
-    return (
-        Cells(table, marks) for table in read_tables(source, encoding or "utf-8", expected, n_bytes)
-    )
+    tables = read_tables(source, encoding or "utf-8", expected, n_bytes)
+    return (Cells(table, marks) for table in tables)
 
 
 def _remark_on_amounts(name: str, values: Any) -> None:
@@ -149,4 +150,5 @@ def _is_gap(column: Any) -> Array:
 
 
 def _matches(column: Any, pattern: str) -> Array:
-    return np.asarray(pc.match_substring_regex(column, pattern), bool)
+    found = interruptibly(_MATCH_COST * len(column), pc.match_substring_regex, column, pattern)
+    return np.asarray(found, bool)

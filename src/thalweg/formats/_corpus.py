@@ -19,13 +19,16 @@ from thalweg.formats._lexicon import Lexicon, Texts
 from thalweg.formats._lines import whole_text
 from thalweg.formats._part import NoRowsError
 from thalweg.formats._tokens import Attributes, Columns, in_sequences
+from thalweg.matrix._interruptible import interruptibly
 
 FORMATS = "conll", "conllu", "crfsuite"
 _NAMED = re.compile(r"\.(conllu|crfsuite)(\.txt)?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+_BYTE_COST = 10.0  # Of cutting the text into cells, in the units of `Matrix`.
 _TAB, _LF, _SPACE = b"\t\n "
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _WORD_ID, _OTHER_ID = re.compile(r"\d+"), re.compile(r"#.*|\d+[-.]\d+")
-_FIRST_WORD, _HEAD = re.compile(r"^1(\t[^\t\n]+){9}$", re.MULTILINE), 10_000
+_FIRST_WORD = re.compile(r"^1(\t[^\t\n]+){9}$", re.MULTILINE)  # Of a sentence in CoNLL-U.
+_HEAD = 10_000  # Characters in which to look for one.
 _FIELD = re.compile(r"((?:\\[:\\]|[^:])*)(?::(.*))?", re.DOTALL)
 _ESCAPE = re.compile(r"\\([:\\])")
 
@@ -93,7 +96,7 @@ def read_sequences(
     if stated is None and _FIRST_WORD.search(text, endpos=_HEAD):
         raise ValueError(f"{name} looks like CoNLL-U: give --format conllu, or else conll.")
     format = stated or "conll"
-    lines = _Lines.of(name, text.encode() + b"\n" * (not text.endswith("\n")), format == "conll")
+    lines = interruptibly(_BYTE_COST * len(text), _Lines.of, name, text, format == "conll")
     if format == "crfsuite" and target is not None:
         raise ValueError("CRFsuite's format has its tags first, so there is no target to choose.")
     if format == "conll":
@@ -117,9 +120,9 @@ class _Lines(NamedTuple):
     groups: Array  # A number that the lines of one sequence share.
 
     @classmethod
-    def of(cls, source: str, text: bytes, by_blanks: bool) -> Self:
+    def of(cls, source: str, text: str, by_blanks: bool) -> Self:
         """Cells are parted by one tab, or by any run of blanks."""
-        data = np.frombuffer(bytearray(text), np.uint8)
+        data = np.frombuffer(bytearray(text.removesuffix("\n") + "\n", "utf-8"), np.uint8)
         breaks = np.flatnonzero(data == _LF)
         blank = (data == _TAB) | (data == _LF) | (data == _SPACE)
         stops = np.flatnonzero(blank & (by_blanks | (data != _SPACE)))
@@ -189,10 +192,8 @@ def _conllu(lines: _Lines, target: str | int | None) -> Corpus:
     faulty = ~lines.matching(_WORD_ID) | (lines.counts != len(_CONLLU))
     lines.refuse(faulty, "is not CoNLL-U: expected a number and nine fields, parted by tabs")
     column = _CONLLU.index(name)
-    X, (codes, words) = (
-        Columns.from_cells(lines.edges, [lines.at(lines.firsts + 1)]),
-        lines.words(column),
-    )
+    X = Columns.from_cells(lines.edges, [lines.at(lines.firsts + _CONLLU.index("form"))])
+    codes, words = lines.words(column)
     if name == "upos" and "_" in words and len(words) > 1:
         lines.refuse(codes == words.index("_"), "has no tag, though other lines have")
     y = None if words == ["_"] else lines.tags(column)

@@ -68,9 +68,8 @@ class Encoding:
 
     def __post_init__(self) -> None:
         sizes = {len(part) for part in (self.means, self.scales) if part is not None}
-        if sizes - {len(self.columns) - len(self.categories)} or self.categories.keys() - {
-            *self.columns
-        }:
+        strangers = self.categories.keys() - self.columns
+        if strangers or sizes - {len(self.columns) - len(self.categories)}:
             raise ValueError("its encoding does not match its columns")
 
     @classmethod
@@ -97,9 +96,8 @@ class Encoding:
         variance = (spreads + counts * (means - mean) ** 2).sum(axis=0) / n_rows  # Once filled in.
         # By its extremes, since a constant's mean can differ from it by rounding.
         scales = np.where(lowest.min(axis=0) < highest.max(axis=0), np.sqrt(variance), 1.0)
-        return replace(
-            encoding, means=mean.tolist(), scales=scales.tolist() if standardize else None
-        )
+        encoding = replace(encoding, means=mean.tolist())
+        return replace(encoding, scales=scales.tolist()) if standardize else encoding
 
     @property
     def numeric(self) -> list[str]:

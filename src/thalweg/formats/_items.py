@@ -82,6 +82,7 @@ def _stacked(halves: list[tuple[Any, Any]]) -> Any:
     tables = [sparse.csr_array(table, dtype=np.float64) for tokens, table in halves if len(tokens)]
     rows: Any = sparse.vstack([*tables, sparse.csr_array((0, width))], format="csr")
     rows.check_format()
+    rows.sum_duplicates()
     rows.eliminate_zeros()
     return rows
 

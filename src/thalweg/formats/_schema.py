@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from thalweg._types import Array
 from thalweg.formats._cells import Cells
@@ -42,10 +43,8 @@ class Schema:
         roles = {role: table.find(name) for role, name in roles.items()}
         if len({*roles.values()}) < len(roles):
             raise ValueError(f"A column cannot have two roles, as in {roles}.")
-        left_out, texts = (
-            {*roles.values(), *map(table.find, ignore)},
-            {*map(table.find, categorical)},
-        )
+        left_out = {*roles.values(), *map(table.find, ignore)}
+        texts = {*map(table.find, categorical)}
 
         def is_text(name: str) -> bool:
             return name in texts or ((whole or not cells.is_blank(name)) and cells.is_text(name))
@@ -77,7 +76,8 @@ class Schema:
             return None
         name = cells.table.find(self.roles[role])
         if role == "qid" or (role == "target" and self.words):
-            return np.array(cells.texts(name, gaps).to_pylist())
+            distinct = (texts := cells.texts(name, gaps)).unique()
+            return np.asarray(np.take(distinct.to_pylist(), pc.index_in(texts, distinct)))
         numbers = cells.numbers(name, gaps)
         truths = role == "target" and self.truths and not np.isnan(numbers).any()
         return numbers.astype(bool) if truths else numbers

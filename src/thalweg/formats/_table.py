@@ -9,8 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,13 +19,16 @@ import pyarrow.parquet
 
 from thalweg._checks import notice
 from thalweg._types import Array
+from thalweg.formats._lines import LONGEST_LINE, TextLines
 from thalweg.formats._part import NoRowsError
-from thalweg.formats._text import as_text, opened, reading
+from thalweg.formats._text import opened, reading
 
 _SEPARATORS = "\t;,|"  # The earlier ones are less likely to stand inside a column's name.
 _FILLER = f' "\n{_SEPARATORS}'
 _MOST_TITLE_LINES = 30
-_BLOCK_BYTES = 2**24  # A row must fit in one.
+# Ctrl-C is heard between two such pieces of a text, and between two batches of so many cells.
+_SOME_LINES, _BATCH_CELLS = re.compile(r".{1,1000000}[^\n]*", re.DOTALL), 2**23
+_LONGEST_QUOTE = 2**24  # How far past a block's end to look for that of a quoted cell.
 _LEAST_BYTES = 2**21  # Enough rows to tell what a column holds.
 _CELL_BYTES, _BYTES_PER_CHARACTER = 16, 2  # Of a block of features, and of the work on them.
 
@@ -61,9 +63,8 @@ class Table:
         if len(self.rows) < 2:
             raise ValueError(f"{self.source} holds no rows.")
         rest = [column[1:] for column in self.columns.values()]
-        return Table(
-            self.source, _named(self.source, self._first_cells, rest), self.rows[1:], False
-        )
+        columns = _named(self.source, self._first_cells, rest)
+        return Table(self.source, columns, self.rows[1:], typed=False)
 
     @property
     def _first_cells(self) -> list[str]:
@@ -93,7 +94,7 @@ def read_tables(
         if is_parquet:
             tables = _parquet(name, file, n_bytes)
         else:
-            read = partial(_lines, name, as_text(file, encoding), encoding)
+            read = TextLines(name, file, encoding).read
             tables = _delimited(name, read, expected, n_bytes / _BYTES_PER_CHARACTER)
         for table in tables:
             if len(table.rows):
@@ -101,12 +102,6 @@ def read_tables(
                 yield table
     if not n_rows:
         raise NoRowsError(f"{name} holds no rows.")
-
-
-def _lines(name: str, text: IO[str], encoding: str, length: float) -> str:
-    """Whole lines, of at least this length together."""
-    with reading(name, encoding):
-        return text.read() if length == math.inf else text.read(int(length)) + text.readline()
 
 
 def _folded(name: str) -> str:
@@ -118,10 +113,12 @@ def _parquet(source: str, file: Any, n_bytes: float) -> Iterator[Table]:
         in_place = os.path.isfile(source) and isinstance(file, io.BufferedReader)
         content = source if in_place else pa.BufferReader(file.read())  # Its index is at the end.
         parquet = pyarrow.parquet.ParquetFile(content, buffer_size=_LEAST_BYTES, pre_buffer=False)
-        n_rows = parquet.metadata.num_rows
-        height = int(min(n_bytes / (_CELL_BYTES * parquet.metadata.num_columns or 1), n_rows)) or 1
-        batches = [parquet.read()] if height >= n_rows else parquet.iter_batches(height)
-    first, batches = 1, iter(batches)
+        n_rows, width = parquet.metadata.num_rows, parquet.metadata.num_columns or 1
+        height = int(min(n_bytes / (_CELL_BYTES * width), n_rows)) or 1
+        batches = iter(
+            [_whole(parquet, width)] if height >= n_rows else parquet.iter_batches(height)
+        )
+    first = 1
     while True:
         with reading(source):
             if (cells := next(batches, None)) is None:
@@ -130,15 +127,19 @@ def _parquet(source: str, file: Any, n_bytes: float) -> Iterator[Table]:
         first += len(cells)
 
 
+def _whole(parquet: Any, width: int) -> Any:
+    batches = (batch for batch in parquet.iter_batches(_BATCH_CELLS // width))  # Heeds Ctrl-C.
+    return pa.Table.from_batches(batches, parquet.schema_arrow)
+
+
 def _typed(source: str, cells: Any, first_row: int) -> Table:
     of_pandas = cells.schema.pandas_metadata or {}
     index, kinds = of_pandas.get("index_columns", []), of_pandas.get("columns", [])
     unnamed = [name for name in index if str(name).startswith("__index_level_")]
     names = ["" if name in unnamed else name for name in cells.column_names]
     columns = _named(source, names, cells.columns)
-    for name in {kind["field_name"] for kind in kinds if kind["pandas_type"] == "categorical"} & {
-        *columns
-    }:
+    categorical = {kind["field_name"] for kind in kinds if kind["pandas_type"] == "categorical"}
+    for name in categorical & columns.keys():
         columns[name] = columns[name].cast(pa.string())  # Parquet itself keeps that only of text.
     return Table(source, columns, np.arange(len(cells)) + first_row, typed=True)
 
@@ -156,7 +157,7 @@ def _delimited(
         try:
             cells, rows, count = _cells(source, body, separator, len(names), header_row, first_row)
         except ValueError:  # The block may have ended within a quoted cell.
-            if len(body) > length + _BLOCK_BYTES or not (more := read(len(body))):
+            if len(body) > length + _LONGEST_QUOTE or not (more := read(len(body))):
                 raise
             body += more
         else:
@@ -173,11 +174,13 @@ def _header(source: str, text: str, expected: Collection[str]) -> tuple[str, lis
     if not filled:
         raise ValueError(f"{source} has no header in its first {_MOST_TITLE_LINES} lines.")
     wanted = {*map(_folded, expected)}
-    first = next((k for k in filled if wanted & {*map(_folded, _split(lines[k])[1])}), filled[0])
+    first = next(
+        (k for k in filled if wanted & {*map(_folded, _split(source, lines[k])[1])}), filled[0]
+    )
     if first > filled[0]:
         notice(f"The header of {source} is its line {first + 1}, so what is above is left out.")
     body = text[sum(len(line) + 1 for line in lines[: first + 1]) :]
-    return *_split(lines[first]), first + 1, body
+    return *_split(source, lines[first]), first + 1, body
 
 
 def _bare(source: str, text: str) -> Table:
@@ -187,19 +190,23 @@ def _bare(source: str, text: str) -> Table:
     line = first[0]
     if "::" in line or not {*line} & {*_SEPARATORS}:
         mark = "::" if "::" in line else r"(?<=\S) +(?=\S)" if " " in line.strip() else "::"
-        line, text = (re.sub(mark, "\t", part) for part in (line, text))
-    separator, fields = _split(line)
+        line = re.sub(mark, "\t", line)
+        text = "".join(re.sub(mark, "\t", lines[0]) for lines in _SOME_LINES.finditer(text))
+    separator, fields = _split(source, line)
     cells, rows, _ = _cells(source, text, separator, len(fields), 0, 1)
     return Table(source, {str(k): column for k, column in enumerate(cells, 1)}, rows, typed=False)
 
 
-def _split(line: str) -> tuple[str, list[str]]:
+def _split(source: str, line: str) -> tuple[str, list[str]]:
     """A header's separator, and its names."""
     sniffer = csv.Sniffer()
     sniffer.preferred = [*_SEPARATORS]
     bare = re.sub('"[^"]*"', "name", line)
     separator = sniffer.sniff(bare, _SEPARATORS).delimiter if {*bare} & {*_SEPARATORS} else ","
-    names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    try:
+        (names,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
+    except csv.Error as error:
+        raise ValueError(f"{source} cannot be read as a table: {error}.") from None
     return separator, [name.strip() for name in names]
 
 
@@ -214,9 +221,8 @@ def _cells(
         return "skip"
 
     names = [str(k) for k in range(width)]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(f"{body}\n\n".encode()),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=names),
+    options = (
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=LONGEST_LINE, column_names=names),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
             newlines_in_values=True,
@@ -225,6 +231,11 @@ def _cells(
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
+    try:
+        table = pyarrow.csv.read_csv(pa.BufferReader(f"{body}\n\n".encode()), *options)
+    except pa.ArrowInvalid:  # A row does not fit in its block.
+        fault = f"a row of more than {LONGEST_LINE:,} bytes: a quotation mark may not be closed"
+        raise ValueError(f"{source} has {fault}.") from None
     if row := next((row for row in ragged if row.text.strip(_FILLER)), None):
         model = f"the header in row {header_row}" if header_row else "the first row"
         raise ValueError(

@@ -71,9 +71,8 @@ class Template:
                 elif line and not line.startswith("#"):
                     raise ValueError("a line starts with U, B or #")
             except ValueError as error:
-                raise ValueError(
-                    f"The template's line {number} is {line!r:.60}: {error}."
-                ) from None
+                fault = f"The template's line {number} is {line!r:.60}: {error}."
+                raise ValueError(fault) from None
         if not lines:
             raise ValueError("The template has no line that starts with U.")
         return cls(lines, transitions)
@@ -146,11 +145,8 @@ def _parts(line: str, n_columns: int) -> Iterator[str | _Macro]:
         raise ValueError("a macro is written as %x[row,column]")
     yield literals[0]
     for (name, digit, row, column), literal in zip(_MACRO.findall(line), literals[1:], strict=True):
-        if (
-            name not in _FUNCTIONS
-            or (name in ("prefix", "suffix")) != (digit != "")
-            or digit == "0"
-        ):
+        takes_length = name in ("prefix", "suffix")
+        if name not in _FUNCTIONS or takes_length != bool(digit) or digit == "0":
             raise ValueError(
                 "the macros are x, lower, shape, prefix1 to 9, suffix1 to 9, inside and outside"
             )

@@ -124,10 +124,9 @@ class Attributes(Tokens):
 
     def under(self, lexicon: Lexicon) -> Self:
         """With just the attributes that this knows, by its numbers."""
-        numbers = lexicon.numbers(self.lexicon.names)[self.rows.indices]
-        return self.of(
-            self.edges, lexicon, numbers, self.rows.indptr.view(np.int64), self.rows.data
-        )
+        data, indices, indptr, _ = self.rows
+        numbers = lexicon.numbers(self.lexicon.names)[indices]
+        return self.of(self.edges, lexicon, numbers, indptr.view(np.int64), data)
 
     def take(self, chosen: Array) -> Self:
         """A copy of these sequences, which rise."""

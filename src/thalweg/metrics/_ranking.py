@@ -78,7 +78,6 @@ def _ranked(queries: Queries, values: Array) -> tuple[Array, Array, Array]:
 
 
 def _mean_ratio(numerators: Array, denominators: Array) -> float:
-    counted = denominators > 0
-    return (
-        float(np.mean(numerators[counted] / denominators[counted])) if counted.any() else math.nan
-    )
+    if not (counted := denominators > 0).any():
+        return math.nan
+    return float(np.mean(numerators[counted] / denominators[counted]))
