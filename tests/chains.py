@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logsumexp
 
 from thalweg.estimators._tagged import laid_out
 from thalweg.losses._chain import ChainHinge, ChainLikelihood
@@ -64,20 +65,13 @@ class Problem:
         self.costs, self.size = rng.random(len(lengths)) + 0.5, self.chosen.sum()
 
     def objective(self, loss="crf", penalty=None, n_jobs=1):
-        X, pairs = (
-            sparse.csr_array(self.X),
-            laid_out(sparse.csr_array(self.chosen[:8]), self.chosen[8:]),
-        )
-        rows = SparseRows(
-            np.broadcast_to(X.data, X.nnz),
-            X.indices.view(np.uint32),
-            X.indptr.astype(np.uint64),
-            0.0,
-        )
+        X = sparse.csr_array(self.X)
+        pairs = laid_out(sparse.csr_array(self.chosen[:8]), self.chosen[8:])
+        data, ends = np.broadcast_to(X.data, X.nnz), X.indptr.astype(np.uint64)
+        rows = SparseRows(data, X.indices.view(np.uint32), ends, 0.0)
         chains = Chains(rows, self.edges, self.tags.astype(np.uint16), pairs)
-        whole = Sequences.of(
-            chains, ChainLikelihood() if loss == "crf" else ChainHinge(), self.costs
-        )
+        kind = ChainLikelihood if loss == "crf" else ChainHinge
+        whole = Sequences.of(chains, kind(), self.costs)
         return ChainObjective.in_memory(whole, penalty or L2(), Threads(n_jobs))
 
     def listed(self):
@@ -103,6 +97,23 @@ class Problem:
                 gradient + cost * chances @ counts / total,
             )
         return value, gradient
+
+    def soft_margin(self, w, margin=0, temperature=1):
+        """The loss, its gradient and the expected errors, each from just the wrong paths."""
+        value, gradient, misses = 0, 0, 0
+        for cost, counts, errors in self.listed():
+            scores = (counts @ w + margin * errors) / temperature
+            loss = np.logaddexp(0, logsumexp(scores[errors > 0]))
+            value, chances = value + cost * temperature * loss, cost * np.exp(scores - loss)
+            gradient, misses = gradient + chances @ counts, misses + chances @ errors
+        return value, gradient, misses
+
+    def separable(self, size):
+        """With every pair, and with tags that the first attributes give away."""
+        self.chosen[:], self.size = True, self.chosen.size
+        self.tags = self.X[:, : self.chosen.shape[1]].argmax(axis=1)
+        self.X *= size
+        return self
 
     def hinge(self, w):
         value, gradient = 0, 0

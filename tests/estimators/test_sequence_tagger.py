@@ -15,6 +15,8 @@ import thalweg as tw
 from tests.chains import TAGS, corpus, model_paths
 from thalweg import SequenceTagger
 from thalweg.formats._tokens import Sentence
+from thalweg.matrix import _memory
+from thalweg.solvers._softening import Softening
 
 X, Y = corpus()
 NEW = corpus(12, seed=1)[0]
@@ -47,10 +49,8 @@ def test_the_report_is_of_the_public_weights(model):
 @pytest.mark.parametrize("factor", [1, 1000])
 def test_paths_marginals_and_probabilities_equal_brute_force(model, factor):
     model = copy.copy(model)
-    model.transitions_, model.pair_weights_ = (
-        factor * model.transitions_,
-        factor * model.pair_weights_,
-    )
+    model.transitions_ = factor * model.transitions_
+    model.pair_weights_ = factor * model.pair_weights_
     best, ranked = model.predict(NEW), model.predict_nbest(NEW, 20)
     marginals, logarithms = model.predict_marginals(NEW), model.log_probability(NEW, best)
     for i, tokens in enumerate(NEW):
@@ -188,6 +188,45 @@ def test_marginals_are_finite_far_from_the_training_values(model, value):
 def test_raw_values_converge(size):
     raw = [[token | {"size": size * token["size"]} for token in tokens] for tokens in X]
     assert SequenceTagger().fit(raw, Y).n_iter_ < 100
+
+
+RAW = {
+    "mixed": ([1e-8, 1, 1e8, 1e4], 0),
+    "huge": (1e8, 0),
+    "two timestamps": ([86_400, 1, 86_400, 1], [1.7e9, 0, 1.7e9, 0]),
+}
+
+
+@pytest.mark.parametrize("columns", RAW)
+@pytest.mark.parametrize("settings", [{}, {"loss": "hinge", "solver": Softening()}], ids=len)
+def test_raw_columns_that_give_the_tags_away_converge(columns, settings):
+    values, (scales, offsets) = np.random.default_rng(0).normal(size=(50, 4, 4)), RAW[columns]
+    tags = values[..., :3].argmax(axis=2).tolist()
+    report = SequenceTagger(**settings).fit(list(values * scales + offsets), tags).report_
+    assert report.converged
+    assert report.n_passes < (2000 if settings else 400)
+
+
+def test_sparse_duplicates_add_up_and_no_input_is_written_to():
+    def in_pieces(row):
+        parts = np.r_[row / 2, row / 2, 1, -1], np.array([1, 0, 1, 0, 2, 2]), np.array([0, 6])
+        for part in parts:
+            part.flags.writeable = False
+        return sparse.csr_array(parts, (1, 3))
+
+    rows, tags = np.random.default_rng(0).normal(size=(20, 2)), [["A"], ["B"]] * 10
+    weights = np.broadcast_to(2.0, 20)
+    ours = fitted([in_pieces(row) for row in rows], tags, weights, early_stopping=True)
+    theirs = fitted([np.array([[b, a, 0]]) for a, b in rows], tags, weights, early_stopping=True)
+    assert_array_equal(ours.coef_.toarray(), theirs.coef_.toarray())
+    with pytest.raises(ValueError, match="No attribute occurs"):
+        fitted([in_pieces(row) for row in rows], tags, min_count=21)
+
+
+def test_a_table_of_slopes_beyond_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(_memory, "_limit", lambda: 1000)
+    with pytest.raises(ValueError, match="The slopes of 30 sequences for 3 tags would take"):
+        SequenceTagger("hinge").fit(X, Y)
 
 
 def test_a_value_from_a_file_can_be_too_large(tmp_path):
@@ -364,4 +403,11 @@ def test_c_is_chosen_by_the_held_out_likelihood():
     model = SequenceTagger(C="auto", cv=KFold(3)).fit(X, Y)
     assert_allclose(model.cv_scores_, [scores(C) for C in model.Cs_], rtol=0.01)
     assert scores(model.C_).mean() > max(scores(f * model.C_).mean() for f in (0.5, 2))
-    assert 0.5 < SequenceTagger("hinge", C="auto").fit(X, Y).cv_scores_.max() <= 1
+    assert 0.5 < SequenceTagger("hinge", C="auto", cv=2).fit(X[:12], Y[:12]).cv_scores_.max() <= 1
+
+
+def test_a_tag_of_one_sequence_is_named_and_kept_by_cross_validation():
+    with pytest.warns(UserWarning, match="A fold has no token of 'Q' to train on"):
+        model = SequenceTagger(C="auto").fit([*X, [{"w": "q"}]], [*Y, ["Q"]])
+    assert model.classes_.tolist() == [*TAGS, "Q"]
+    assert np.isfinite(model.cv_scores_).all()

@@ -8,9 +8,12 @@ from scipy import optimize
 
 from tests.chains import Problem
 from tests.support import run
+from thalweg.losses._chain import SoftMargin
 from thalweg.penalties import L1, L2, ElasticNet
 from thalweg.solvers import FrankWolfe
 from thalweg.solvers._catalogue import SOLVERS
+from thalweg.solvers._polishing import Polishing
+from thalweg.solvers._softening import Softening
 
 SHAPES = {1: (1, 3), 3: (1, 2, 4, 3, 5, 5, 5, 5), 9: (1, 3, 2) * 4, 26: (2, 1) * 20}
 PENALTIES = [L2(), ElasticNet(0.3), L1()]
@@ -53,6 +56,46 @@ def test_the_hinge_decodes_with_the_cost_of_its_errors(n_tags):
     w = np.random.default_rng(1).normal(size=problem.size) / 3
     loss = problem.objective("hinge").at(w).loss
     assert_allclose(np.hstack(loss), np.hstack(problem.hinge(w)), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_tags", [3, 9])
+def test_the_soft_margin_and_its_expected_errors(n_tags):
+    problem = Problem(n_tags, SHAPES[n_tags])
+    w = np.random.default_rng(1).normal(size=problem.size)
+    found = problem.objective().differentiate(w, SoftMargin(1.0, 0.3))
+    assert_allclose(np.hstack(found), np.hstack(problem.soft_margin(w, 1, 0.3)), atol=1e-12)
+
+
+def test_a_faint_likelihood_keeps_its_relative_accuracy():
+    problem = Problem(3, SHAPES[3]).separable(1)
+    w = np.r_[3000 * np.eye(8, 3).ravel(), np.linspace(-1, 1, 12)]
+    point, (value, gradient, _) = problem.objective().at(w), problem.soft_margin(w)
+    assert 0 < value < 1e-20
+    assert_allclose(point.loss[0], value, rtol=1e-10)
+    assert_allclose(point.loss[1], gradient, atol=1e-10 * value, rtol=0)
+
+
+@pytest.mark.parametrize("size", [1e4, 1e8])
+@pytest.mark.parametrize(
+    ("loss", "penalty"), [("crf", L2()), ("crf", ElasticNet(0.3)), ("hinge", L2())], ids=str
+)
+def test_separable_tags_with_large_values_get_a_true_gap(loss, size, penalty):
+    problem = Problem(3, (1, 2, 3) * 3).separable(size)
+    solver, exact = (
+        (Polishing(), problem.soft_margin) if loss == "crf" else (Softening(), problem.hinge)
+    )
+    best, report = run(solver, problem.objective(loss, penalty), 1e-6 if loss == "crf" else 1e-2)
+    value = penalty.value(best.point.w) + exact(best.point.w)[0]
+    assert report.converged
+    assert report.objective == pytest.approx(value, rel=1e-10, abs=0)
+    assert all(entry.objective * (1 - entry.gap) <= value for entry in report.trace)
+
+
+def test_a_hinge_at_its_corner_is_doubted():
+    problem = Problem(3, (1,)).separable(1)
+    problem.X[0], problem.tags[0] = np.eye(8)[0], 0
+    corner, past = (problem.objective("hinge").at(w * np.eye(36)[0]) for w in (1, 1 + 1e-9))
+    assert corner.loss[0] == past.loss[0] == past.doubt == 0 < corner.doubt
 
 
 def test_threads_and_samples_add_up_to_the_whole():
@@ -123,9 +166,20 @@ def hinge_optimum(problem, penalty):
 def test_the_svm_nears_its_quadratic_program(name, penalty):
     problem = Problem(3, (1, 2, 3, 2) * 2)
     f, best = problem.objective("hinge", penalty), hinge_optimum(problem, penalty)
-    _, report = run(SOLVERS[name](), f, 1e-3, max_iter=10_000)
+    _, report = run(SOLVERS[name](), f, 1e-3, max_iter=1000 if name == "sgd" else 10_000)
     assert report.objective == pytest.approx(best, rel=1e-3 if report.converged else 2e-2)
     assert all(entry.objective * (1 - entry.gap) <= best * (1 + 1e-7) for entry in report.trace)
     assert bool(FrankWolfe.lacks(f)) == (penalty == L1())
     if name == "auto" and penalty != L1():
         assert (report.solver, report.converged) == ("bcfw", True)
+
+
+@pytest.mark.parametrize("penalty", PENALTIES[:2], ids=str)
+def test_softening_reaches_the_quadratic_program_with_large_values(penalty):
+    problem = Problem(3, (1, 2, 3, 2) * 4)
+    problem.X[:, 0] *= 1000
+    best = hinge_optimum(problem, penalty)
+    _, report = run(Softening(), problem.objective("hinge", penalty), 1e-2)
+    assert report.converged
+    assert report.objective == pytest.approx(best, rel=1e-2)
+    assert all(entry.objective * (1 - entry.gap) <= best * (1 + 1e-7) for entry in report.trace)

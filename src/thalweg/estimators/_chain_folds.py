@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thalweg._checks import as_seed
+from thalweg._checks import as_seed, notice
 from thalweg._types import Array
 from thalweg.estimators._choosing import searching
 from thalweg.estimators._decoding import Decoder
@@ -28,13 +28,22 @@ _FIRST = 1 / 16  # Of the C at which rare attributes act. They are most of a tag
 
 def choose(model: "SequenceTagger", rows: Rows, codes: Array, control: Control) -> Choice:
     """X holds `Attributes`, and `codes` each token's tag."""
+    splits = model._splits(rows)
+    _remark_on_rare_tags(model.classes_, splits, codes, np.diff(rows.X.edges))
     with model._threads() as threads, searching(control) as (control, expired):
-        folds = [_Fold.of(model, rows, codes, split, control) for split in model._splits(rows)]
-        f, null = folds[0].objective, folds[0].objective.null
-        first, most = Reach.of(*null.loss, int(folds[0].whole.lengths.sum()), f.penalty)
-        return search(
-            folds, Reach(max(first, _FIRST * most), most), folds[0].is_smooth, threads, expired
-        )
+        folds = [_Fold.of(model, rows, codes, split, control) for split in splits]
+        f, n_tokens = folds[0].objective, int(folds[0].whole.lengths.sum())
+        first, most = Reach.of(*f.null.loss, n_tokens, f.penalty)
+        reach = Reach(max(first, _FIRST * most), most)
+        return search(folds, reach, folds[0].is_smooth, threads, expired)
+
+
+def _remark_on_rare_tags(classes: Array, splits: list[Split], codes: Array, lengths: Array) -> None:
+    """Unlike a classifier, a fold can do without one, since all of its weights are penalised."""
+    counts = [np.bincount(codes, split.counts.repeat(lengths), len(classes)) for split in splits]
+    if len(rare := classes[~np.all(counts, axis=0)]):
+        names = ", ".join(map(repr, rare.tolist()))
+        notice(f"A fold has no token of {names:.200} to train on, which may favour a smaller C.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +78,12 @@ class _Fold:
         whole, model, (X, y, weights, *_) = self.whole, self.model, self.rows
         scaled = replace(whole, costs=C * whole.costs)
         f = ChainObjective.in_memory(scaled, self.objective.penalty, Threads(1))
-        start = Iterate(
-            f.null if w is None else f.at(w), guess=math.inf, seed=as_seed(model.random_state)
-        )
+        point = f.null if w is None else f.at(w)
+        start = Iterate(point, guess=math.inf, seed=as_seed(model.random_state))
         w = solve(as_solver(model.solver), start, self.control)[0].point.w
         pairs = whole.chains.pairs
         if self.is_smooth:
             held = replace(whole, chosen=self.held, costs=weights[self.held])
-            return -held.differentiate(w)[0] / float(held.costs @ held.lengths), w
+            return -held.differentiate(w, held.loss)[0] / float(held.costs @ held.lengths), w
         predicted = model._best_tags(Decoder(X.take(self.held), pairs, w, pairs.links(w), 1))
         return model._judge(Rows(None, y, weights).take(self.held), predicted), w

@@ -11,8 +11,9 @@ import numpy as np
 from thalweg._checks import check_choice
 from thalweg._types import Array
 from thalweg.formats._tokens import Attributes, in_sequences, place_of
-from thalweg.losses._lattice import infer, lattice
+from thalweg.losses._lattice import infer, lattice, slowness
 from thalweg.losses._viterbi import best_paths, decode
+from thalweg.matrix._interruptible import ending_tasks, interruptibly
 from thalweg.matrix._pairs import Pairs
 from thalweg.matrix._threads import Threads
 
@@ -79,7 +80,8 @@ class Decoder:
         def task(part: _Part) -> tuple[Array, Array]:
             paths = lattice(self.links.copy(), int(np.diff(part.edges).max(initial=0)))
             losses, own = np.zeros(len(part.edges) - 1), tags[part.tokens].astype(np.uint16)
-            infer(paths, part.scores, own, part.edges, np.zeros_like(self.links), losses)
+            work, link_totals = slowness(self.links) * self._work(part), np.zeros_like(self.links)
+            interruptibly(work, infer, paths, part.scores, own, part.edges, link_totals, losses)
             return part.scores[:, : self.pairs.n_tags], 0.0 - losses
 
         marginals, logarithms = zip(*self._each(task), strict=True)
@@ -87,10 +89,13 @@ class Decoder:
 
     def _decoded(self, part: _Part) -> tuple[Array, Array]:
         path, totals = np.empty(len(part.scores), np.uint16), np.empty(len(part.edges) - 1)
-        decode(part.scores, self.links, part.edges, path, totals)
+        interruptibly(self._work(part), decode, part.scores, self.links, part.edges, path, totals)
         for number in np.flatnonzero(totals == -np.inf)[:1]:
             raise ValueError(f"No path of sequence {part.first + number} meets the constraints.")
         return path, totals
+
+    def _work(self, part: _Part) -> float:
+        return len(part.scores) * self.pairs.token_work
 
     def _each(self, task: Callable[[_Part], Result]) -> list[Result]:
         edges = self.edges
@@ -102,7 +107,7 @@ class Decoder:
 
         if len(cuts) == 2:
             return [run(*cuts)]
-        with Threads(self.n_jobs) as threads:
+        with Threads(self.n_jobs) as threads, ending_tasks():
             futures = [threads.submit(run, *span) for span in itertools.pairwise(cuts)]
             return [future.result() for future in futures]
 

@@ -17,8 +17,9 @@ from thalweg.formats._items import attributes_of, is_table
 from thalweg.formats._lexicon import Lexicon
 from thalweg.formats._template import Template, default_template
 from thalweg.formats._tokens import Attributes, Columns, Sentence, Tokens, edges_of, place_of
+from thalweg.matrix._interruptible import interruptibly
 from thalweg.matrix._lanes import padded
-from thalweg.matrix._pairs import Pairs
+from thalweg.matrix._pairs import ENTRY_COST, Pairs
 
 MOST_TAGS = 2000  # A token then takes four million steps.
 _FEW = 100  # Among so few attributes, all may happen to be new.
@@ -81,8 +82,8 @@ def flat_tags(argument: str, given: Any, edges: Array) -> list[Any]:
                 f"{argument} must hold lists of tags, but has {tags!r:.60} at {number}."
             )
     for number in np.flatnonzero(np.diff(edges_of(lists)) != np.diff(edges))[:1]:
-        counts = edges[number + 1] - edges[number], len(lists[number])
-        raise ValueError("Sequence {} has {} tokens, but {} tags.".format(number, *counts))
+        n_tokens, n_tags = edges[number + 1] - edges[number], len(lists[number])
+        raise ValueError(f"Sequence {number} has {n_tokens} tokens, but {n_tags} tags.")
     return list(itertools.chain.from_iterable(lists))
 
 
@@ -145,13 +146,10 @@ def totals(attributes: Attributes, values: Any, tags: Array, weights: Array, n_t
     data = np.ascontiguousarray(np.broadcast_to(values, len(indices)))
     parts = data, indices.view(np.int32), indptr.astype(narrow)
     X: Any = sparse.csr_array(parts, (len(tags), len(attributes.lexicon)))
-    marks: Any = (
-        weights.astype(data.dtype),
-        tags.astype(narrow),
-        np.arange(len(tags) + 1, dtype=narrow),
-    )
+    one_each = np.arange(len(tags) + 1, dtype=narrow)
+    marks: Any = weights.astype(data.dtype), tags.astype(narrow), one_each
     by_tag: Any = sparse.csc_array(marks, (n_tags, len(tags)))
-    return (by_tag.tocsr() @ X).T.tocsr()
+    return interruptibly(ENTRY_COST * len(indices), by_tag.tocsr().dot, X).T.tocsr()
 
 
 def pair_counts(attributes: Attributes, tags: Array, weights: Array, n_tags: int) -> Any:

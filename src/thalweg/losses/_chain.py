@@ -6,9 +6,11 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.losses._lattice import Lattice, lattice
+from thalweg.losses._lattice import Lattice, lattice, slowness, stray
 from thalweg.losses._viterbi import climb
 from thalweg.matrix._compile import compiled_methods, helper
+
+STEPWISE_SLOWNESS = 10.0  # Of a walk that forms each token's `origins`, beside matrix products.
 
 
 class CompiledChainLoss(Protocol):
@@ -25,7 +27,7 @@ class CompiledChainLoss(Protocol):
 
 
 @compiled_methods
-class Likelihood(NamedTuple):
+class _Likelihood(NamedTuple):
     paths: Lattice
     links: Array
 
@@ -37,6 +39,26 @@ class Likelihood(NamedTuple):
         self.paths.expect(scores, cost, link_slopes)
         _count(tags, -cost, scores, link_slopes)
         return cost * max(value, 0.0)
+
+
+@compiled_methods
+class _SoftMargin(NamedTuple):
+    paths: Lattice
+    links: Array  # Divided by the temperature.
+    spare: Array
+    margin: float
+    temperature: float
+
+    def relink(self) -> None:
+        self.paths.relink()
+
+    def weigh(self, scores: Array, tags: Array, cost: float, link_slopes: Array) -> float:
+        for t in range(len(tags)):
+            for j in range(scores.shape[1]):
+                scores[t, j] = (scores[t, j] + self.margin * (j != tags[t])) / self.temperature
+        rough = self.paths.advance(scores, tags)
+        fine = stray(self.paths, tags, scores, cost, link_slopes, self.spare)
+        return cost * self.temperature * (fine if rough < 1 else rough)
 
 
 @compiled_methods
@@ -73,6 +95,10 @@ class ChainLoss:
         """With room for a sequence of this length."""
         raise NotImplementedError
 
+    def slowness(self, links: Array) -> float:
+        """About how many times as long as usual a token takes under these links."""
+        return 1.0
+
 
 @dataclass(frozen=True)
 class ChainLikelihood(ChainLoss):
@@ -80,8 +106,11 @@ class ChainLikelihood(ChainLoss):
 
     name, smooth, sharpness, separation_level = "crf", True, 0.25, float(np.log(2))
 
-    def compiled(self, links: Array, length: int) -> Likelihood:
-        return Likelihood(lattice(links, length), links)
+    def compiled(self, links: Array, length: int) -> _Likelihood:
+        return _Likelihood(lattice(links, length), links)
+
+    def slowness(self, links: Array) -> float:
+        return slowness(links)
 
 
 @dataclass(frozen=True)
@@ -92,6 +121,27 @@ class ChainHinge(ChainLoss):
 
     def compiled(self, links: Array, length: int) -> _Margin:
         return _Margin(np.empty(length, np.uint16), links)
+
+
+@dataclass(frozen=True)
+class SoftMargin(ChainLoss):
+    """The hinge, with T·log Σ exp(·/T) for its max (Pletscher, Ong and Buhmann, 2010).
+
+    Its value and slopes keep their relative accuracy however small they are. By default it is the
+    likelihood, at several times the cost. It serves whole passes only, and has no Hessian.
+    """
+
+    name, smooth = "soft margin", True
+
+    margin: float = 0.0
+    temperature: float = 1.0
+
+    def compiled(self, links: Array, length: int) -> _SoftMargin:
+        links, spare = links / self.temperature, np.zeros_like(links[1:])
+        return _SoftMargin(lattice(links, length), links, spare, self.margin, self.temperature)
+
+    def slowness(self, links: Array) -> float:
+        return STEPWISE_SLOWNESS + slowness(links / self.temperature)
 
 
 @helper

@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from thalweg._types import Array
-from thalweg.matrix._compile import compiled_methods, kernel, summing
-from thalweg.matrix._elementary import exp, log, normal_exp
+from thalweg._types import EPSILON, Array
+from thalweg.matrix._compile import compiled_methods, formula, kernel, summing
+from thalweg.matrix._elementary import exp, log, log1p, normal_exp
 from thalweg.matrix._lanes import (
     LANES,
     aligned,
@@ -27,9 +27,10 @@ from thalweg.matrix._lanes import (
 
 # With links within this range, no tag's chance to be reached is below e⁻²⁵⁰ of the best one's. So
 # what the scaled pass loses to underflow could never have mattered, whatever the tokens' scores.
-WIDEST_SCALED = 250.0
+_WIDEST_SCALED = 250.0
 _FLOOR = -600.0  # Of a token's scores. Two links cannot lift that to where it would show.
 _TINY = 1e-300  # Spares the padding a division by 0.
+_LOGARITHMIC_SLOWNESS = 100.0  # It has an exponential where the scaled pass has one lane's product.
 
 
 @compiled_methods
@@ -46,11 +47,9 @@ class Scaled(NamedTuple):
 
     @classmethod
     def over(cls, links: Array, length: int) -> Self:
-        forward, incoming = aligned(2, length, links.shape[1])
+        forward, incoming = aligned(2, length, width := links.shape[1])
         factors, reverse = aligned(2, *links.shape)
-        return cls(
-            links, factors, reverse, forward, incoming, aligned(links.shape[1]), _padding(links)
-        )
+        return cls(links, factors, reverse, forward, incoming, aligned(width), _padding(links))
 
     def relink(self) -> None:
         """Every token has one link, so they can all be lowered alike."""
@@ -60,7 +59,7 @@ class Scaled(NamedTuple):
         for i in range(n_tags + 1):
             for j in range(n_tags):
                 links[i, j] -= top
-                self.factors[i, j] = exp(max(links[i, j], -WIDEST_SCALED))
+                self.factors[i, j] = exp(max(links[i, j], -_WIDEST_SCALED))
         for i in range(n_tags):
             for j in range(n_tags):
                 self.reverse[j, i] = self.factors[i, j]
@@ -71,9 +70,8 @@ class Scaled(NamedTuple):
         value = -_lowered(self, scores, tags)
         for place in range(np.uint64(scores.size)):
             score = scores.flat[place]  # The padding's may be anything.
-            forward.flat[place] = normal_exp(
-                0.0 if score > 0 else _FLOOR if score < _FLOOR else score
-            )
+            score = 0.0 if score > 0 else _FLOOR if score < _FLOOR else score
+            forward.flat[place] = normal_exp(score)
         for t in range(len(scores)):
             chances, before, sums = forward[t], self.incoming[t], filled(0.0)
             if t:
@@ -131,9 +129,8 @@ class Logarithmic(NamedTuple):
 
     @classmethod
     def over(cls, links: Array, length: int) -> Self:
-        return cls(
-            links, aligned(length, links.shape[1]), np.zeros_like(links[1:]), _padding(links)
-        )
+        forward = aligned(length, links.shape[1])
+        return cls(links, forward, np.zeros_like(links[1:]), _padding(links))
 
     def relink(self) -> None:
         """It keeps nothing of the links."""
@@ -143,9 +140,8 @@ class Logarithmic(NamedTuple):
         value = -_lowered(self, scores, tags)
         for t in range(len(scores)):
             for j in range(n_tags):
-                forward[t, j] = scores[t, j] + (
-                    self.normalise(t, j, self.spare) if t else self.links[n_tags, j]
-                )
+                incoming = self.normalise(t, j, self.spare) if t else self.links[n_tags, j]
+                forward[t, j] = scores[t, j] + incoming
             top, total = _largest(forward[t], self.padding), 0.0
             for j in range(n_tags):
                 total += exp(forward[t, j] - top)
@@ -183,8 +179,12 @@ Lattice = Scaled | Logarithmic
 
 def lattice(links: Array, length: int) -> Lattice:
     """The faster one that is exact for these links, with room for so many tokens."""
-    narrow = np.ptp(links[:, : len(links) - 1]) <= WIDEST_SCALED
-    return (Scaled if narrow else Logarithmic).over(links, length)
+    return (Scaled if _are_narrow(links) else Logarithmic).over(links, length)
+
+
+def slowness(links: Array) -> float:
+    """How many times as long as a `Scaled` one the lattice for these links takes."""
+    return 1.0 if _are_narrow(links) else _LOGARITHMIC_SLOWNESS
 
 
 @kernel
@@ -249,6 +249,57 @@ def curve(
 
 
 @summing
+def stray(
+    paths: Lattice, tags: Array, slopes: Array, cost: float, link_slopes: Array, origins: Array
+) -> float:
+    """The slopes of this path's loss times the cost, after `advance`. Return the loss, if small.
+
+    A marginal near 1 has lost the digits that tell it from 1. So all is summed here from the
+    chances of leaving the path, which keep their relative accuracy however small they are.
+    """
+    n_tags, last, missed = len(origins), len(tags) - 1, 0.0
+    slopes[:] = 0
+    for j in range(n_tags):
+        slopes[last, j] = cost * paths.ending(last, j)
+        missed += paths.ending(last, j) * (j != tags[last])
+    value = _surprise(missed)
+    for t in range(last, 0, -1):
+        paths.origins(t, origins)
+        before, own, missed, strayed = tags[t - 1], tags[t], 0.0, 0.0
+        for i in range(n_tags):
+            missed += origins[i, own] * (i != before)
+            total = 0.0
+            for j in range(n_tags):
+                chance = origins[i, j] * slopes[t, j]
+                astray = 0.0 if (i == before) & (j == own) else chance
+                link_slopes[i, j] += astray
+                total, strayed = total + chance, strayed + astray
+            slopes[t - 1, i] = total
+        link_slopes[before, own] -= strayed
+        value += _surprise(missed)
+    balance(slopes, tags, n_tags)
+    for j in range(n_tags):
+        link_slopes[n_tags, j] += slopes[0, j]
+    return value
+
+
+@summing
+def balance(rows: Array, tags: Array, n_tags: int) -> None:
+    """Make each token's row sum to 0, by the entry of its own tag."""
+    for t in range(len(tags)):
+        others = 0.0
+        for j in range(n_tags):
+            others += 0.0 if j == tags[t] else rows[t, j]
+        rows[t, tags[t]] = -others
+
+
+@formula
+def _surprise(missed: float) -> float:
+    """-log(1 - missed), or some finite number if nothing is left."""
+    return -log1p(-min(missed, 1 - EPSILON))
+
+
+@summing
 def _walk_back(
     paths: Lattice, marginals: Array, cost: float, link_totals: Array, origins: Array
 ) -> None:
@@ -285,6 +336,10 @@ def _largest(row: Array, padding: Array) -> float:
     for j in range(0, len(row), LANES):
         tops = larger(tops, load(row, j) + load(padding, j))
     return float(lane_max(tops))
+
+
+def _are_narrow(links: Array) -> bool:
+    return bool(np.ptp(links[:, : len(links) - 1]) <= _WIDEST_SCALED)
 
 
 def _padding(links: Array) -> Array:

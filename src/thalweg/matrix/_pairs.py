@@ -11,9 +11,11 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._compile import formula, helper, kernel, prefetch, summing
+from thalweg.matrix._interruptible import interruptibly
 from thalweg.matrix._lanes import aligned, padded
 from thalweg.matrix._sparse_rows import SparseRows
 
+ENTRY_COST = 8.0  # Of a visit to one of a token's attributes, in the units of `Matrix`.
 _ONE = np.uint64(1)
 _AHEAD = np.uint64(16)  # Entries. A rare attribute's weights are never in the cache.
 
@@ -30,6 +32,11 @@ class Pairs(NamedTuple):
     def size(self) -> int:
         return len(self.tags) + len(self.slots)
 
+    @property
+    def token_work(self) -> float:
+        """The cost of following all links to one token, in the units of `Matrix`."""
+        return self.n_tags**2 / 4
+
     def table(self, n_rows: int) -> Array:
         """Room for so many rows of scores."""
         return aligned(n_rows, padded(self.n_tags))
@@ -43,7 +50,9 @@ class Pairs(NamedTuple):
         return np.repeat(columns, np.append(np.diff(self.starts), len(self.slots)))
 
     def scores(self, rows: SparseRows, tokens: slice, w: Array) -> Array:
-        _score(self, rows, tokens.start, w, scores := self.table(tokens.stop - tokens.start))
+        scores = self.table(tokens.stop - tokens.start)
+        cost = ENTRY_COST * float(rows.indptr[tokens.stop] - rows.indptr[tokens.start])
+        interruptibly(cost, _score, self, rows, tokens.start, w, scores)
         return scores
 
 

@@ -10,13 +10,16 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._compile import compiled_methods, formula, kernel, prefetch
+from thalweg.matrix._interruptible import interruptibly
 from thalweg.matrix._lanes import COVERED, LANES, add_products, nothing, padded, padded_cover
-from thalweg.matrix._pairs import Pairs
+from thalweg.matrix._pairs import ENTRY_COST, Pairs
 from thalweg.matrix._sparse_rows import SparseRows
 
 # In listed weights: what an entry costs beside its own, and what a row of the table costs to fill.
-_ENTRY_COST, _ROW_COST = 6, 24
+_LISTING_COST, _ROW_COST = 6, 24
 _AHEAD = np.uint64(16)  # Entries.
+# Entries at the end. Looking ahead needs one. With two, a broadcast value has one Numba type.
+_SPARE = 2
 
 
 class Spread(NamedTuple):
@@ -39,8 +42,9 @@ class SplitPairs(NamedTuple):
     @classmethod
     def of(cls, pairs: Pairs, rows: SparseRows) -> Self:
         sizes, width = np.diff(pairs.starts).astype(np.int64), padded(pairs.n_tags)
-        _count(rows.indices, counts := np.zeros(len(sizes), np.int64))
-        saved = counts * (sizes + _ENTRY_COST - width / LANES)
+        counts = np.zeros(len(sizes), np.int64)
+        interruptibly(ENTRY_COST * len(rows.indices), _count, rows.indices, counts)
+        saved = counts * (sizes + _LISTING_COST - width / LANES)
         common = np.flatnonzero((saved > _ROW_COST * width / LANES + 2 * sizes) & (sizes > 0))
         common = common[np.argsort(-counts[common], kind="stable")]  # So they share pages.
         numbers = np.full(len(sizes), -1, np.int32)
@@ -98,9 +102,10 @@ def joined(split: SplitPairs, total: Spread) -> Array:
 
 def _renumbered(rows: SparseRows, firsts: Array, copies: Array, counts: Array) -> SparseRows:
     """Each entry so many times, under consecutive columns. `counts` are the old columns'."""
-    alike, size = len(rows.data) > 0 and rows.data.strides == (0,), int(counts @ copies) + 1
+    alike, size = len(rows.data) > 0 and rows.data.strides == (0,), int(counts @ copies) + _SPARE
     data, indices = np.zeros(0 if alike else size), np.zeros(size, np.uint32)
-    _renumber(rows, firsts, copies, data, indices, indptr := np.zeros_like(rows.indptr))
+    indptr, cost = np.zeros_like(rows.indptr), ENTRY_COST * (len(rows.indices) + size)
+    interruptibly(cost, _renumber, rows, firsts, copies, data, indices, indptr)
     return SparseRows(np.broadcast_to(rows.data[:1] if alike else data, size), indices, indptr, 0.0)
 
 

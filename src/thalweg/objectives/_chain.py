@@ -7,13 +7,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thalweg._lazy import lazy
-from thalweg._types import EPSILON, Array
-from thalweg.losses._chain import ChainLoss
+from thalweg._types import EPSILON, Array, Operator
+from thalweg.losses._chain import ChainLikelihood, ChainLoss, SoftMargin
 from thalweg.matrix._blocks import Blocks, Kept, LocalBlocks
 from thalweg.matrix._pairs import Pairs
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._box import Box, FacePoint
 from thalweg.objectives._certificate import best_multiple
+from thalweg.objectives._large_values import LargeValues
 from thalweg.objectives._objective import (
     MOST_FACTORED,
     Bound,
@@ -28,6 +29,8 @@ from thalweg.penalties._penalty import Penalty
 
 _LEAST_BLOCK_COST = 1e6  # Below this, a further thread's gradient costs more than it saves.
 _CURVATURE = 0.05  # Of a typical token's loss, once most are tagged with confidence.
+_SCALING = 0.5  # The power in `column_scales` that suits batch methods.
+_FAINT = 1e-7  # A mean loss of the tokens below which the fast pass leaves it too few digits.
 
 
 class Plane(NamedTuple):
@@ -35,6 +38,10 @@ class Plane(NamedTuple):
 
     gain: float
     slope: Array
+    careful: bool = False  # Whether it errs only in proportion to its gain, however small that is.
+
+    def at(self, w: Array) -> float:
+        return self.gain + float(self.slope @ w)
 
 
 class Extent(NamedTuple):
@@ -68,6 +75,7 @@ class ChainObjective(Objective):
     extent: Extent
     whole: Sequences | None = None  # All the shards as one, if they are in memory.
     meter: Meter = field(default_factory=Meter)
+    only_large: bool = False  # Whether the preconditioner holds all but the large values' weights.
 
     @classmethod
     def in_memory(cls, whole: Sequences, penalty: Penalty, threads: Threads) -> Self:
@@ -120,8 +128,19 @@ class ChainObjective(Objective):
 
     def loss_at(self, w: Array) -> tuple[float, Array]:
         """The value and the gradient, without the penalty."""
+        value, gradient, _ = self.differentiate(w, self.loss)
+        if self.is_faint(value):
+            value, gradient, _ = self.differentiate(w, SoftMargin())
+        return value, gradient
+
+    def differentiate(self, w: Array, loss: ChainLoss) -> tuple[float, Array, float]:
+        """A pass of `Sequences.differentiate`."""
         self.meter.count()
-        return self.blocks.sum(Sequences.differentiate, self.shards, w)
+        return self.blocks.sum(Sequences.differentiate, self.shards, w, loss)
+
+    def is_faint(self, loss: float) -> bool:
+        """Whether a likelihood is so near 1 that it is computed with care for relative accuracy."""
+        return isinstance(self.loss, ChainLikelihood) and loss < _FAINT * self.extent.token_cost
 
     @lazy
     def moments(self) -> tuple[Array, Array]:
@@ -133,7 +152,7 @@ class ChainObjective(Objective):
         """For each weight, the most that the loss's slope can be."""
         return self.pairs.spread(np.append(self.moments[0], self.extent.token_cost))
 
-    def column_scales(self, power: float) -> Array:
+    def column_scales(self, power: float, curvature: float = _CURVATURE) -> Array:
         """An inverse curvature for each attribute, and then one for the links.
 
         Dividing by the whole diagonal would flatten the many directions in which attributes stand
@@ -141,20 +160,43 @@ class ChainObjective(Objective):
         """
         links = self.extent.token_cost / self.pairs.n_tags
         sizes, squares = (np.append(moment, links) for moment in self.moments)
-        diagonal = 1 + _CURVATURE * squares
+        diagonal = 1 + curvature * squares
         magnitudes = np.clip((squares / np.where(sizes, sizes, 1)) ** 2, 1, diagonal)
         return np.asarray((magnitudes / diagonal) ** power / magnitudes)
 
     @lazy
     def scales(self) -> Array:
+        return self._caution * self.pairs.spread(self.column_scales(_SCALING))
+
+    @lazy
+    def _caution(self) -> float:
         """Small enough that a first step promises no more than there is to gain."""
-        scales = self.pairs.spread(self.column_scales(0.5))
-        value, gradient = self._null_loss
-        return scales * min(1.0, value / float(gradient @ (scales * gradient) or 1.0) or 1.0)
+        scales, (value, gradient) = self.pairs.spread(self.column_scales(_SCALING)), self._null_loss
+        return min(1.0, value / float(gradient @ (scales * gradient) or 1.0) or 1.0)
+
+    @lazy
+    def large_values(self) -> LargeValues | None:
+        return LargeValues.of(self.blocks, self.shards, self.pairs, *self.moments)
+
+    def preconditioner(self, loss: float) -> Operator:
+        """Large values let the loss fall far, and it then curves only as much as it is large."""
+        if (large := self.large_values) is None:
+            return lambda v: self.scales * v
+        curvature = min(_CURVATURE, loss / self.extent.token_cost)
+        columns = self.column_scales(_SCALING)
+        columns[large.attributes] = self.column_scales(_SCALING, curvature)[large.attributes]
+        columns *= self._caution
+        scales, coupling = self.pairs.spread(columns), large.coupling(columns, curvature)
+        scales *= large.marks | (not self.only_large)
+        return lambda v: large.couple(coupling, v, scales * v)
 
     @property
     def n_terms(self) -> int:
         return self.extent.n_terms
+
+    def with_loss(self, loss: ChainLoss) -> "ChainObjective":
+        """For whole passes over the same sequences, which count as this one's."""
+        return replace(self, loss=loss, whole=None)
 
     def sample(self, terms: Array) -> "ChainObjective":
         assert self.whole is not None
@@ -200,6 +242,9 @@ class ChainPoint(Point):
         product = f.blocks.sum(Sequences.curve, f.shards, self.w, v)
         return np.asarray(product + f.penalty.gradient(v))
 
+    def preconditioner(self) -> Operator:
+        return self.objective.preconditioner(self.loss[0])
+
     def descended(self, steps: Array) -> "ChainPoint":
         return self.objective.at(self.objective.penalty.prox(self.w - steps * self.loss[1], steps))
 
@@ -208,12 +253,12 @@ class ChainPoint(Point):
             return None
         if dual is None:
             return self.tangent
-        (gain, slope), new = dual, self.tangent
+        (gain, slope, _), new = dual, self.tangent
         return Plane(gain + share * (new.gain - gain), slope + share * (new.slope - slope))
 
     def bound(self, dual: Plane | None = None) -> Bound:
         """The least of the penalty plus a plane. The loss is not negative, so any share will do."""
-        f, (gain, slope) = self.objective, dual or self.tangent
+        f, (gain, slope, careful) = self.objective, dual or self.tangent
         if not f.penalty.lasso:
             lower = best_multiple(gain, float(slope @ slope) / (2 * f.penalty.ridge))
         else:
@@ -222,10 +267,35 @@ class ChainPoint(Point):
             if f.penalty.ridge:
                 response = f.penalty.best_response(-slope)
                 lower = max(lower, gain + float(slope @ response) + f.penalty.value(response))
-        # Each score and each entry of the slope errs in proportion to the terms summed for it.
-        sizes = self.value + f.extent.token_cost + float(f.masses @ np.abs(self.w))
-        rounding = 2 * precision(f.extent.n_tokens) * sizes
+        error, loss = self._error, self.loss[0]
+        if careful:
+            error *= min(1.0, 2 * gain / f.extent.least_cost + EPSILON)
+        elif f.is_faint(loss) and self._blur < 1:
+            # The odds of a wrong path err by a factor. The last term covers their floor.
+            error = min(error, loss * math.expm1(2 * self._blur) + EPSILON * error)
+        rounding = error + 2 * precision(f.extent.n_tokens) * self.value
         return Bound(lower, rounding) if math.isfinite(lower + rounding) else Bound(0.0, 0.0)
+
+    @lazy
+    def doubt(self) -> float:
+        """A hinge that is still 0 with the weights shrunk by their blur is truly 0."""
+        if self.objective.loss.smooth or not math.isfinite(self._error):
+            return 0.0
+        if self.loss[0] == 0 and self._blur < 1:
+            return self._error * (self.objective.loss_at((1 - self._blur) * self.w)[0] > 0)
+        return self._error
+
+    @lazy
+    def _error(self) -> float:
+        """Each score and each entry of the slope errs in proportion to the terms summed for it."""
+        f = self.objective
+        sizes = f.extent.token_cost + float(f.masses @ np.abs(self.w))
+        return 2 * precision(f.extent.n_tokens) * sizes
+
+    @property
+    def _blur(self) -> float:
+        """The most that any path's score can be off."""
+        return self._error / self.objective.extent.least_cost
 
 
 class _KinkedPoint(FacePoint, ChainPoint):

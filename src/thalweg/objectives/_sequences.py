@@ -4,6 +4,7 @@ A pass takes each sequence from its attributes to its slopes and back while it i
 keeps nothing with an entry for each token.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -12,18 +13,16 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array
-from thalweg.losses._chain import ChainLoss, CompiledChainLoss
-from thalweg.losses._lattice import Lattice, curve, lattice
+from thalweg.losses._chain import STEPWISE_SLOWNESS, ChainLoss, CompiledChainLoss
+from thalweg.losses._lattice import Lattice, balance, curve, lattice, slowness
 from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._compile import kernel
 from thalweg.matrix._footprint import footprint
+from thalweg.matrix._interruptible import CALL_COST, interruptibly
 from thalweg.matrix._matrix import slices
-from thalweg.matrix._pairs import Pairs, collect_links
+from thalweg.matrix._pairs import ENTRY_COST, Pairs, collect_links
 from thalweg.matrix._sparse_rows import SparseRows
 from thalweg.matrix._split_pairs import SplitPairs, Spread, joined, spread
-
-_CALL_COST = 1e8  # A pass returns to Python this often, so that Ctrl-C is heard.
-_ENTRY_COST = 8.0
 
 
 class Chains(NamedTuple):
@@ -33,6 +32,12 @@ class Chains(NamedTuple):
     edges: Array  # Where each sequence starts among the tokens, and where the last one ends.
     tags: Array
     pairs: Pairs
+
+    def work(self, chosen: Array, slowness: float = 1.0) -> Array:
+        """The cost of a visit to each of these, under a loss with this `slowness`."""
+        starts, stops, indptr = self.edges[chosen], self.edges[chosen + 1], self.rows.indptr
+        entries, each = indptr[stops] - indptr[starts], slowness * self.pairs.token_work
+        return np.asarray(ENTRY_COST * entries + each * (stops - starts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,49 +69,68 @@ class Sequences:
     @lazy
     def work(self) -> Array:
         """The cost of a visit to each, in the units of `Matrix`."""
-        rows, edges, _, pairs = self.chains
-        n_entries = rows.indptr[edges[self.chosen + 1]] - rows.indptr[edges[self.chosen]]
-        return np.asarray(_ENTRY_COST * n_entries + self.lengths * pairs.n_tags**2 / 4)
+        return self.chains.work(self.chosen)
 
     @property
     def per_call(self) -> int:
         """How many to visit between two returns to Python."""
-        return int(np.ceil(_CALL_COST / self.work.mean())) if len(self.chosen) else 1
+        return _per_call(self.work)
 
     def room(self) -> Array:
         """For the scores of any one."""
         return self.chains.pairs.table(int(self.lengths.max(initial=1)))
 
     @reads_rows
-    def differentiate(self, w: Array) -> tuple[float, Array]:
-        """The value and the gradient."""
+    def differentiate(self, w: Array, loss: ChainLoss) -> tuple[float, Array, float]:
+        """The value, the gradient, and Σ cost·wrong tags over the paths that make that gradient."""
         links, room, split = self.chains.pairs.links(w), self.room(), self.split
-        loss, rooms = self.loss.compiled(links, len(room)), (room, split.pairs.table(len(links)))
-        weights, total = spread(split, w), Spread(np.zeros(len(w)), split.pairs.table(split.height))
-        value = sum(_differentiate(part, loss, weights, rooms, total) for part in self._parts())
-        return value, joined(split, total)
+        parts, rooms = self._parts(loss.slowness(links)), (room, split.pairs.table(len(links)))
+        given = loss.compiled(links, len(room)), spread(split, w), rooms
+        total, sums = Spread(np.zeros(len(w)), split.pairs.table(split.height)), np.zeros(2)
+        for cost, part in parts:
+            sums += interruptibly(cost, _differentiate, part, *given, total)
+        return float(sums[0]), joined(split, total), float(sums[1])
 
     @reads_rows
     def curve(self, w: Array, v: Array) -> Array:
         """The likelihood's Hessian times v."""
         split, pairs, scores = self.split, self.split.pairs, self.room()
-        paths, spare = lattice(pairs.links(w), len(scores)), len(scores) + pairs.n_tags + 4
+        links, spare = pairs.links(w), len(scores) + pairs.n_tags + 4
         rooms = scores, self.room(), pairs.table(pairs.n_tags + 1), pairs.table(spare)
-        given = spread(split, w), spread(split, v), pairs.links(v)
+        given = lattice(links, len(scores)), spread(split, w), spread(split, v), pairs.links(v)
         total = Spread(np.zeros(len(w)), pairs.table(split.height))
-        for part in self._parts():
-            _curve(part, paths, *given, rooms, total)
+        for cost, part in self._parts(STEPWISE_SLOWNESS + 2 * slowness(links)):
+            interruptibly(cost, _curve, part, *given, rooms, total)
         return joined(split, total)
 
     def moments(self) -> tuple[Array, Array]:
         """Σ cost·|x| and Σ cost·x² for each attribute."""
         sizes, squares = np.zeros((2, len(self.chains.pairs.starts) - 1))
-        _moments(self.chains, self.chosen, self.costs, sizes, squares)
+        given = self.chains, self.chosen, self.costs
+        interruptibly(self.work.sum(), _moments, *given, sizes, squares)
         return sizes, squares
 
-    def _parts(self) -> Iterator["_Part"]:
-        for part in slices(len(self.chosen), self.per_call):
-            yield _Part(self.split, *self.chains[1:3], self.chosen[part], self.costs[part])
+    def gram(self, attributes: Array) -> tuple[Array, Array]:
+        """Σ cost·xxᵀ over the tokens for just these attributes, and Σ cost for each tag."""
+        numbers, count = np.full(len(self.chains.pairs.starts), -1), len(attributes)
+        numbers[attributes] = np.arange(count)
+        sums = np.zeros((count, count)), np.zeros(self.chains.pairs.n_tags)
+        work = self.work.sum() + self.lengths.sum() * count**2
+        given = self.chains, self.chosen, self.costs
+        interruptibly(work, _gram, *given, numbers, np.zeros(count), sums)
+        return sums
+
+    def _parts(self, slowness: float) -> Iterator[tuple[float, "_Part"]]:
+        """One for each call to a kernel, with its work."""
+        _, edges, tags, _ = self.chains
+        work = self.work if slowness == 1 else self.chains.work(self.chosen, slowness)
+        for part in slices(len(work), _per_call(work)):
+            chosen, costs = self.chosen[part], self.costs[part]
+            yield work[part].sum(), _Part(self.split, edges, tags, chosen, costs)
+
+
+def _per_call(work: Array) -> int:
+    return math.ceil(CALL_COST / work.mean()) if len(work) else 1
 
 
 class _Part(NamedTuple):
@@ -120,17 +144,20 @@ class _Part(NamedTuple):
 @kernel
 def _differentiate(
     part: _Part, loss: CompiledChainLoss, w: Spread, rooms: tuple[Array, Array], total: Spread
-) -> float:
-    (split, edges, tags, chosen, costs), (room, link_slopes), value = part, rooms, 0.0
+) -> tuple[float, float]:
+    (split, edges, tags, chosen, costs), (room, link_slopes) = part, rooms
+    value = misses = 0.0
     link_slopes[:] = 0
     loss.relink()
     for number, i in enumerate(chosen):
-        scores = room[: edges[i + 1] - edges[i]]
+        scores, own = room[: edges[i + 1] - edges[i]], tags[edges[i] : edges[i + 1]]
         split.set_scores(edges[i], w, scores)
-        value += loss.weigh(scores, tags[edges[i] : edges[i + 1]], costs[number], link_slopes)
+        value += loss.weigh(scores, own, costs[number], link_slopes)
+        for t in range(len(own)):
+            misses -= scores[t, own[t]]
         split.pull_back(edges[i], scores, total)
     collect_links(split.pairs, link_slopes, total.flat)
-    return value
+    return value, misses
 
 
 @kernel
@@ -147,11 +174,12 @@ def _curve(
     link_rates[:] = 0
     paths.relink()
     for number, i in enumerate(chosen):
-        length = edges[i + 1] - edges[i]
+        length, own = edges[i + 1] - edges[i], tags[edges[i] : edges[i + 1]]
         split.set_scores(edges[i], w, scores[:length])
         split.set_scores(edges[i], v, velocity[:length])
-        paths.advance(scores[:length], tags[edges[i] : edges[i + 1]])
+        paths.advance(scores[:length], own)
         curve(paths, velocity[:length], link_velocity, costs[number], link_rates, spare)
+        balance(velocity, own, split.pairs.n_tags)  # The rate of a marginal near 1 has cancelled.
         split.pull_back(edges[i], velocity[:length], total)
     collect_links(split.pairs, link_rates, total.flat)
 
@@ -163,3 +191,28 @@ def _moments(chains: Chains, chosen: Array, costs: Array, sizes: Array, squares:
         for entry in range(rows.indptr[edges[i]], rows.indptr[edges[i + 1]]):
             sizes[rows.indices[entry]] += costs[number] * abs(rows.data[entry])
             squares[rows.indices[entry]] += costs[number] * rows.data[entry] ** 2
+
+
+@kernel
+def _gram(
+    chains: Chains,
+    chosen: Array,
+    costs: Array,
+    numbers: Array,
+    row: Array,
+    sums: tuple[Array, Array],
+) -> None:
+    (rows, edges, tags, _), (gram, tag_costs) = chains, sums
+    for number, i in enumerate(chosen):
+        for t in range(edges[i], edges[i + 1]):
+            tag_costs[tags[t]] += costs[number]
+            row[:] = 0
+            for entry in rows.entries(t):
+                place = numbers[rows.indices[entry]]
+                if place >= 0:
+                    row[place] += rows.data[entry]
+            for j in range(len(row)):
+                factor = costs[number] * row[j]
+                if factor != 0:
+                    for k in range(len(row)):
+                        gram[j, k] += factor * row[k]

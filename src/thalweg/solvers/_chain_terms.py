@@ -13,6 +13,9 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._chain import CompiledChainLoss
 from thalweg.matrix._compile import helper, kernel
+from thalweg.matrix._interruptible import interruptibly
+from thalweg.matrix._lanes import padded
+from thalweg.matrix._memory import check_memory
 from thalweg.matrix._pairs import Pairs, collect_links, gather, place_links, places_of, scatter
 from thalweg.objectives._chain import ChainObjective, ChainPoint
 from thalweg.objectives._objective import Point
@@ -22,6 +25,7 @@ from thalweg.solvers._terms import HEAVY, MOST_SLICES, Position, Recall, Rule, T
 
 _SCALING = 0.25  # Noise bears less scaling than a batch method does.
 _UNSURE = 0.5  # Not all of a sequence's tokens have the largest curvature at once.
+_LINK_COST = 10.0  # For each term, in the units of `Matrix`.
 
 
 class Ledger(NamedTuple):
@@ -38,7 +42,14 @@ class Ledger(NamedTuple):
         return cls(chains, sequences, costs, np.append(0, heights.cumsum()))
 
     def table(self) -> Array:
-        return self.chains.pairs.table(int(self.offsets[-1]))
+        pairs, height = self.chains.pairs, int(self.offsets[-1])
+        what = f"The slopes of {len(self.sequences):,} sequences for {pairs.n_tags:,} tags"
+        check_memory(8 * height * padded(pairs.n_tags), what, 'use loss="crf" and solver="auto"')
+        return pairs.table(height)
+
+    def work(self) -> Array:
+        """The cost of a visit to each term, with that of its links' slopes."""
+        return self.chains.work(self.sequences) + _LINK_COST * self.chains.pairs.n_tags**2
 
 
 class Desk(NamedTuple):
@@ -60,19 +71,22 @@ class ChainTerms(Terms):
         self, f: ChainObjective, batch_size: int | None, recall: Recall, scaled: bool
     ) -> None:
         assert f.whole is not None
-        self.objective, self.recall, whole, pairs = f, recall, f.whole, f.pairs
+        self.objective, self.recall = f, recall
+        whole, pairs = f.whole, f.pairs
         scales = f.column_scales(_SCALING)
         sizes, peaks = np.empty(f.n_terms), np.ones(len(scales))
-        _measure(whole.chains, whole.chosen, scales, np.zeros(len(scales)), sizes, peaks)
+        work, sums = whole.work.sum(), np.zeros(len(scales))
+        interruptibly(work, _measure, whole.chains, whole.chosen, scales, sums, sizes, peaks)
         sizes *= whole.costs
         copies = np.ceil(sizes / (HEAVY * sizes.mean())).clip(1).astype(np.intp)
         terms = np.repeat(np.arange(f.n_terms), copies)
         self.ledger = Ledger.of(whole.chains, whole.chosen[terms], (whole.costs / copies)[terms])
+        self.work = self.ledger.work()
         self.count, self.batch_size = len(terms), default_batch(batch_size, len(terms))
         self.desk, size = Desk.empty(pairs, int(whole.lengths.max())), self.batch_size
 
         counts = np.zeros(len(scales), np.int32)
-        _count(self.ledger, counts, self.desk.met)
+        interruptibly(work, _count, self.ledger, counts, self.desk.met)
         counts[-1] = self.count
 
         # In these units a term has a cost of 1 and a size of 1, on average.
@@ -94,7 +108,8 @@ class ChainTerms(Terms):
         if recall == "nothing":
             return Position(point.w.copy(), self.ledger.chains.pairs.table(0), None)
         self.objective.meter.count()
-        _record(self.ledger, self._loss(point.w), point.w, table := self.ledger.table())
+        (work, loss), table = self._loss(point.w, slice(None)), self.ledger.table()
+        interruptibly(work, _record, self.ledger, loss, point.w, table)
         return Position(point.w.copy(), table, point.loss[1].copy())
 
     def descend(self, position: Position, rule: Rule, order: Array, rate: float) -> None:
@@ -104,12 +119,15 @@ class ChainTerms(Terms):
         if f.penalty.lasso:
             penalty = ByWeight(*(np.broadcast_to(float(part), len(w)) for part in f.penalty.parts))
         stepper = Stepper(rule, self.columns, w, penalty, self.gain, rate, self.recall == "table")
-        memory = position.table, position.total
-        _steps(self.ledger, self._loss(w), stepper, *memory, order, self.batch_size, self.desk)
+        work, loss = self._loss(w, order)
+        given = self.ledger, loss, stepper, position.table, position.total
+        interruptibly(work, _steps, *given, order, self.batch_size, self.desk)
 
-    def _loss(self, w: Array) -> CompiledChainLoss:
-        links = self.ledger.chains.pairs.links(w)
-        return self.objective.loss.compiled(links, len(self.desk.slopes))
+    def _loss(self, w: Array, terms: Array | slice) -> tuple[float, CompiledChainLoss]:
+        """The work of visiting these terms, and the loss to do it with."""
+        loss, links = self.objective.loss, self.objective.pairs.links(w)
+        work = loss.slowness(links) * float(self.work[terms].sum())
+        return work, loss.compiled(links, len(self.desk.slopes))
 
 
 @helper

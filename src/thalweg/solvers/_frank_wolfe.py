@@ -16,6 +16,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._chain import CompiledChainLoss
 from thalweg.matrix._compile import kernel
+from thalweg.matrix._interruptible import interruptibly
 from thalweg.matrix._matrix import shrunk, slices
 from thalweg.matrix._pairs import place_links, places_of
 from thalweg.objectives._chain import ChainObjective, Plane
@@ -61,7 +62,7 @@ class FrankWolfe(Solver):
         assert f.whole is not None
         whole, pairs, n_terms = f.whole, f.pairs, f.n_terms
         ledger = Ledger.of(whole.chains, whole.chosen, whole.costs)
-        desk = Desk.empty(pairs, longest := int(whole.lengths.max()))
+        desk, work = Desk.empty(pairs, longest := int(whole.lengths.max())), ledger.work()
         resumes = isinstance(start.state, _Epochs)
         state, order, visits = deepcopy(start.state) if resumes else _before_any(f, ledger)
         average = start.point.w if resumes else np.zeros(pairs.size)
@@ -70,7 +71,8 @@ class FrankWolfe(Solver):
         while True:
             shuffle(order, seed)
             for part in slices(n_terms, min(math.ceil(n_terms / MOST_SLICES), whole.per_call)):
-                _sweep(ledger, loss, state, order[part], desk)
+                terms = order[part]
+                interruptibly(work[terms].sum(), _sweep, ledger, loss, state, terms, desk)
                 before, visits = visits, visits + part.stop - part.start
                 average = average + novelty(before, visits) * (w - average)
             f.meter.count()

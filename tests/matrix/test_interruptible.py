@@ -1,0 +1,73 @@
+"""Ctrl-C ends the wait for a call that cannot be cut, and the work of other threads."""
+
+import math
+import signal
+import threading
+
+import pytest
+
+import thalweg as tw
+from tests.chains import corpus
+from thalweg.estimators import _decoding
+from thalweg.matrix import _interruptible
+from thalweg.matrix._interruptible import ending_tasks, interruptibly
+from thalweg.matrix._threads import Threads
+from thalweg.objectives import _sequences
+from thalweg.solvers import _chain_terms, _frank_wolfe
+
+
+@pytest.fixture
+def endless():
+    """A call that presses Ctrl-C once, and lasts until the test is over."""
+    over, unpressed = threading.Event(), threading.Lock()
+
+    def call(*_):
+        assert threading.current_thread().daemon
+        if unpressed.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        over.wait()
+
+    yield call
+    over.set()
+
+
+def test_only_a_long_call_gets_a_thread_and_its_errors_come_back():
+    assert interruptibly(1, threading.get_ident) == threading.get_ident()
+    assert interruptibly(math.inf, threading.get_ident) != threading.get_ident()
+    with pytest.raises(ZeroDivisionError):
+        interruptibly(math.inf, divmod, 1, 0)
+
+
+def test_a_worker_stops_at_its_next_call():
+    begun = threading.Event()
+
+    def task():
+        while True:
+            interruptibly(1, begun.set)
+
+    with Threads(2) as threads, ending_tasks():
+        future = threads.submit(task)
+        begun.wait()
+    assert isinstance(future.exception(), KeyboardInterrupt)
+    assert interruptibly(1, abs, -1) == 1
+
+
+@pytest.mark.parametrize(
+    ("module", "kernel", "settings"),
+    [
+        (_sequences, "_differentiate", {}),
+        (_sequences, "_differentiate", {"C": "auto", "n_jobs": 2}),
+        (_sequences, "_curve", {"solver": "newton-cg"}),
+        (_chain_terms, "_steps", {"solver": "sgd"}),
+        (_chain_terms, "_record", {"solver": "saga"}),
+        (_frank_wolfe, "_sweep", {"loss": "hinge"}),
+        (_decoding, "decode", {"early_stopping": True}),
+    ],
+)
+def test_ctrl_c_ends_a_taggers_fit_within_a_long_sequence(
+    monkeypatch, endless, module, kernel, settings
+):
+    monkeypatch.setattr(_interruptible, "_LONGEST_CALL", 0)
+    monkeypatch.setattr(module, kernel, endless)
+    with pytest.raises(KeyboardInterrupt):
+        tw.SequenceTagger(**settings).fit(*corpus())
