@@ -115,10 +115,8 @@ def _parquet(source: str, file: Any, n_bytes: float) -> Iterator[Table]:
         parquet = pyarrow.parquet.ParquetFile(content, buffer_size=_LEAST_BYTES, pre_buffer=False)
         n_rows, width = parquet.metadata.num_rows, parquet.metadata.num_columns or 1
         height = int(min(n_bytes / (_CELL_BYTES * width), n_rows)) or 1
-        batches = iter(
-            [_whole(parquet, width)] if height >= n_rows else parquet.iter_batches(height)
-        )
-    first = 1
+        batches = [_whole(parquet, width)] if height >= n_rows else parquet.iter_batches(height)
+    first, batches = 1, iter(batches)
     while True:
         with reading(source):
             if (cells := next(batches, None)) is None:
@@ -128,7 +126,8 @@ def _parquet(source: str, file: Any, n_bytes: float) -> Iterator[Table]:
 
 
 def _whole(parquet: Any, width: int) -> Any:
-    batches = (batch for batch in parquet.iter_batches(_BATCH_CELLS // width))  # Heeds Ctrl-C.
+    """Through a loop of Python's own, which hears Ctrl-C."""
+    batches = (batch for batch in parquet.iter_batches(math.ceil(_BATCH_CELLS / width)))
     return pa.Table.from_batches(batches, parquet.schema_arrow)
 
 

@@ -18,11 +18,10 @@ from thalweg.penalties import L2
 from thalweg.solvers._lbfgs import LBFGS, OWLQN
 from thalweg.solvers._solver import Iterate, Solver
 
-_FIRST, _FALL = (
-    5e-3,
-    10.0,
-)  # The relative gap at which to polish first, and its fall between spells.
-_MEMORY, _SPELL_MEMORY = 10, 100
+_FIRST = 5e-3  # The relative gap of the other weights at which the first spell is due.
+_FALL = 10.0  # Of that gap, between two spells.
+_MEMORY, _SPELL_MEMORY = 10, 100  # Steps. With so many, L-BFGS on few weights is all but BFGS.
+_REMEMBERED_BYTES = 2**28
 _PATIENCE = 80  # Steps in which a spell must halve its gradient. Rounding can keep it from that.
 _NEAR, _SLIGHT = 1.5, 0.25  # Times the gap that the other weights leave.
 
@@ -51,7 +50,8 @@ def descent(start: Iterate, memory: int = _MEMORY) -> Iterator[Iterate]:
 def spell(point: ChainPoint, enough: float = 0.0) -> Iterator[Iterate]:
     """Steps in the large values' weights, until the gap is `enough` or mostly the others' doing."""
     f, least, idle = point.objective, math.inf, 0
-    steps = descent(Iterate(_narrowed(point)), _SPELL_MEMORY)
+    memory = int(np.clip(_REMEMBERED_BYTES // (2 * point.w.nbytes), _MEMORY, _SPELL_MEMORY))
+    steps = descent(Iterate(_narrowed(point)), memory)
     while idle < _PATIENCE and gap_of(point) > max(enough, _NEAR * gap_of_the_rest(point)):
         if (step := next(steps, None)) is None:
             return
@@ -69,10 +69,6 @@ def _narrowed(point: ChainPoint) -> ChainPoint:
     return f.at(point.w, point.loss)
 
 
-def _marks(f: ChainObjective) -> Array:
-    return np.zeros(f.pairs.size, bool) if f.large_values is None else f.large_values.marks
-
-
 def gap_of_the_rest(point: ChainPoint) -> float:
     """What could be proven if no gradient were left in the large values' weights."""
     slope = point.loss[1] - _marks(point.objective) * point.gradient
@@ -81,3 +77,7 @@ def gap_of_the_rest(point: ChainPoint) -> float:
 
 def gap_of(point: ChainPoint, plane: Plane | None = None) -> float:
     return point.value - point.bound(plane).lower
+
+
+def _marks(f: ChainObjective) -> Array:
+    return np.zeros(f.pairs.size, bool) if f.large_values is None else f.large_values.marks

@@ -20,8 +20,8 @@ from thalweg.solvers._polishing import descent, gap_of, gap_of_the_rest, spell
 from thalweg.solvers._solver import Iterate, Solver
 
 _STEPS = 10  # Of L-BFGS in one iteration, whose proof takes two more passes.
-_COOLING = 4.0
-_SOLVED = 0.3  # A softened problem's gap, beside the gap that is down to its temperature.
+_COOLING = 4.0  # The temperature's fall from one softened problem to the next.
+_SOLVED = 0.3  # A softened problem is solved once its own gap is this share of its bias.
 _COLDEST = 1e-12  # Any sharper, and the scores' rounding would choose among the paths.
 
 
@@ -42,7 +42,8 @@ class Softening(Solver):
             for reached in _strides(descent(Iterate(origin))):
                 point, plane = f.at(reached.w), _plane(reached)
                 yield Iterate(point, plane, state=temperature)
-                enough = _SOLVED * (point.loss[0] - plane.at(point.w))
+                bias = point.loss[0] - plane.at(point.w)  # The gap that is down to the temperature.
+                enough = _SOLVED * bias
                 if gap_of_the_rest(reached) < enough:
                     break
             for reached in _strides(spell(reached, enough)):  # noqa: B020
