@@ -16,7 +16,6 @@ from tests.chains import TAGS, corpus, model_paths
 from thalweg import SequenceTagger
 from thalweg.formats._tokens import Sentence
 from thalweg.matrix import _memory
-from thalweg.solvers._softening import Softening
 
 X, Y = corpus()
 NEW = corpus(12, seed=1)[0]
@@ -198,7 +197,7 @@ RAW = {
 
 
 @pytest.mark.parametrize("columns", RAW)
-@pytest.mark.parametrize("settings", [{}, {"loss": "hinge", "solver": Softening()}], ids=len)
+@pytest.mark.parametrize("settings", [{}, {"loss": "hinge"}], ids=len)
 def test_raw_columns_that_give_the_tags_away_converge(columns, settings):
     values, (scales, offsets) = np.random.default_rng(0).normal(size=(50, 4, 4)), RAW[columns]
     tags = values[..., :3].argmax(axis=2).tolist()

@@ -9,8 +9,8 @@ import pytest
 import thalweg as tw
 from tests.chains import corpus
 from thalweg.estimators import _decoding
-from thalweg.matrix import _interruptible
-from thalweg.matrix._interruptible import ending_tasks, interruptibly
+from thalweg.matrix import _heeding
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._threads import Threads
 from thalweg.objectives import _sequences
 from thalweg.solvers import _chain_terms, _frank_wolfe
@@ -22,7 +22,7 @@ def endless():
     over, unpressed = threading.Event(), threading.Lock()
 
     def call(*_):
-        assert threading.current_thread().daemon
+        assert threading.current_thread() is not threading.main_thread()
         if unpressed.acquire(blocking=False):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         over.wait()
@@ -45,7 +45,7 @@ def test_a_worker_stops_at_its_next_call():
         while True:
             interruptibly(1, begun.set)
 
-    with Threads(2) as threads, ending_tasks():
+    with Threads(2) as threads:
         future = threads.submit(task)
         begun.wait()
     assert isinstance(future.exception(), KeyboardInterrupt)
@@ -67,7 +67,7 @@ def test_a_worker_stops_at_its_next_call():
 def test_ctrl_c_ends_a_taggers_fit_within_a_long_sequence(
     monkeypatch, endless, module, kernel, settings
 ):
-    monkeypatch.setattr(_interruptible, "_LONGEST_CALL", 0)
+    monkeypatch.setattr(_heeding, "_LONGEST_CALL", 0)
     monkeypatch.setattr(module, kernel, endless)
     with pytest.raises(KeyboardInterrupt):
         tw.SequenceTagger(**settings).fit(*corpus())

@@ -13,7 +13,7 @@ from thalweg._types import Array
 from thalweg.formats._tokens import Attributes, in_sequences, place_of
 from thalweg.losses._lattice import infer, lattice, slowness
 from thalweg.losses._viterbi import best_paths, decode
-from thalweg.matrix._interruptible import ending_tasks, interruptibly
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._pairs import Pairs
 from thalweg.matrix._threads import Threads
 
@@ -107,7 +107,7 @@ class Decoder:
 
         if len(cuts) == 2:
             return [run(*cuts)]
-        with Threads(self.n_jobs) as threads, ending_tasks():
+        with Threads(self.n_jobs) as threads:
             futures = [threads.submit(run, *span) for span in itertools.pairwise(cuts)]
             return [future.result() for future in futures]
 

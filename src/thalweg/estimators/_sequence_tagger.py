@@ -1,8 +1,7 @@
 """A tag for each token of a sequence, by a linear chain."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -26,7 +25,6 @@ from thalweg.formats._lexicon import Lexicon
 from thalweg.formats._template import Template
 from thalweg.formats._tokens import Attributes, edges_of, in_sequences
 from thalweg.losses._chain import ChainHinge, ChainLikelihood, ChainLoss
-from thalweg.matrix._interruptible import ending_tasks
 from thalweg.matrix._pairs import Pairs
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._chain import ChainObjective
@@ -155,12 +153,6 @@ class SequenceTagger(ChainModel):
         with self._threads() as threads:
             w = self._solve(self._objective(chains, costs, threads), lexicon, old_classes, control)
         self._set_weights(lexicon, pairs, w)
-
-    @contextmanager
-    def _threads(self) -> Iterator[Threads]:
-        """With many tags a pass is long, so a worker must not finish its share after Ctrl-C."""
-        with super()._threads() as threads, ending_tasks():
-            yield threads
 
     def _setting(self, name: str) -> Any:
         return _DEFAULTS[self.loss][name] if getattr(self, name) is None else getattr(self, name)

@@ -17,7 +17,7 @@ from thalweg.formats._items import attributes_of, is_table
 from thalweg.formats._lexicon import Lexicon
 from thalweg.formats._template import Template, default_template
 from thalweg.formats._tokens import Attributes, Columns, Sentence, Tokens, edges_of, place_of
-from thalweg.matrix._interruptible import interruptibly
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._lanes import padded
 from thalweg.matrix._pairs import ENTRY_COST, Pairs
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from thalweg._checks import notice
 from thalweg._types import Array
 from thalweg.formats._table import Table, read_tables
-from thalweg.matrix._interruptible import interruptibly
+from thalweg.matrix._heeding import interruptibly
 
 _GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."])
 _TRUTHS = pa.array(["false", "true"])

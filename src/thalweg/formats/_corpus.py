@@ -19,7 +19,7 @@ from thalweg.formats._lexicon import Lexicon, Texts
 from thalweg.formats._lines import whole_text
 from thalweg.formats._part import NoRowsError
 from thalweg.formats._tokens import Attributes, Columns, in_sequences
-from thalweg.matrix._interruptible import interruptibly
+from thalweg.matrix._heeding import interruptibly
 
 FORMATS = "conll", "conllu", "crfsuite"
 _NAMED = re.compile(r"\.(conllu|crfsuite)(\.txt)?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)

@@ -6,10 +6,16 @@ calls of a bounded cost, and other threads look between them whether their resul
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
 
-CALL_COST = 2e8  # The most for one compiled call, in nanoseconds.
+Result = TypeVar("Result")
+
+CALL_COST = 2e8  # What one compiled call should take at most, in nanoseconds.
+_LONGEST_CALL = 2 * CALL_COST
+_LOOK_SECONDS = 0.1
 
 _ENDINGS: ContextVar[tuple[threading.Event, ...]] = ContextVar("endings", default=())
 
@@ -31,3 +37,21 @@ def heed() -> None:
     for ending in _ENDINGS.get():
         if ending.is_set():
             raise KeyboardInterrupt
+
+
+def interruptibly(cost: float, call: Callable[..., Result], *arguments: Any) -> Result:
+    """Make a call that releases the GIL, and that may be too long although it cannot be cut.
+
+    A long one gets a thread of its own. If the wait is interrupted, the call runs on to its end, so
+    it must write only to arrays that are then thrown away. The interpreter waits for it on exit,
+    since BLAS crashes or hangs if it is unloaded under a daemon thread.
+    """
+    heed()
+    if cost <= _LONGEST_CALL:
+        return call(*arguments)
+    aside = ThreadPoolExecutor(1, "thalweg")
+    future = aside.submit(copy_context().run, call, *arguments)
+    aside.shutdown(wait=False)
+    while not wait([future], _LOOK_SECONDS).done:
+        heed()
+    return future.result()

@@ -11,7 +11,7 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._compile import formula, helper, kernel, prefetch, summing
-from thalweg.matrix._interruptible import interruptibly
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._lanes import aligned, padded
 from thalweg.matrix._sparse_rows import SparseRows
 

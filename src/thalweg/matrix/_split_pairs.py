@@ -10,7 +10,7 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._compile import compiled_methods, formula, kernel, prefetch
-from thalweg.matrix._interruptible import interruptibly
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._lanes import COVERED, LANES, add_products, nothing, padded, padded_cover
 from thalweg.matrix._pairs import ENTRY_COST, Pairs
 from thalweg.matrix._sparse_rows import SparseRows

@@ -18,7 +18,7 @@ from thalweg.losses._lattice import Lattice, balance, curve, lattice, slowness
 from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._compile import kernel
 from thalweg.matrix._footprint import footprint
-from thalweg.matrix._interruptible import CALL_COST, interruptibly
+from thalweg.matrix._heeding import CALL_COST, interruptibly
 from thalweg.matrix._matrix import slices
 from thalweg.matrix._pairs import ENTRY_COST, Pairs, collect_links
 from thalweg.matrix._sparse_rows import SparseRows

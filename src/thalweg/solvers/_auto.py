@@ -20,7 +20,9 @@ from thalweg.solvers._few_rounds import FewRounds, long_memory
 from thalweg.solvers._frank_wolfe import FrankWolfe
 from thalweg.solvers._lbfgs import LBFGS, OWLQN
 from thalweg.solvers._lloyd import Lloyd
+from thalweg.solvers._polishing import Polishing
 from thalweg.solvers._qr import QR
+from thalweg.solvers._softening import Softening
 from thalweg.solvers._solver import Iterate, Solver
 from thalweg.solvers._subgradient import Subgradient
 from thalweg.solvers._transduction import Annealing
@@ -124,7 +126,11 @@ def for_network(f: Objective) -> Solver:
 
 
 def _for_chains(start: Iterate) -> Iterator[Iterate]:
-    f = start.point.objective
+    f = cast(ChainObjective, start.point.objective)
+    if f.large_values and not Polishing.lacks(f):
+        return Polishing().iterate(start)
+    if f.large_values and not Softening.lacks(f):
+        return Softening().signed(start)
     if Trait.SMOOTH not in f.traits:
         return (Subgradient() if FrankWolfe.lacks(f) else FrankWolfe()).signed(start)
     memory = long_memory(len(start.point.w)) if Trait.DISTANT in f.traits else _CHAIN_MEMORY

@@ -13,7 +13,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._chain import CompiledChainLoss
 from thalweg.matrix._compile import helper, kernel
-from thalweg.matrix._interruptible import interruptibly
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._lanes import padded
 from thalweg.matrix._memory import check_memory
 from thalweg.matrix._pairs import Pairs, collect_links, gather, place_links, places_of, scatter

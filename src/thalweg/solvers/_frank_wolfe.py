@@ -16,7 +16,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._chain import CompiledChainLoss
 from thalweg.matrix._compile import kernel
-from thalweg.matrix._interruptible import interruptibly
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._matrix import shrunk, slices
 from thalweg.matrix._pairs import place_links, places_of
 from thalweg.objectives._chain import ChainObjective, Plane

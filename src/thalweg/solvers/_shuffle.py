@@ -4,7 +4,6 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._compile import formula, helper, kernel
-from thalweg.matrix._heeding import CALL_COST as CALL_COST
 from thalweg.matrix._matrix import Route
 
 _AHEAD = 4  # Rows to prefetch. Far enough to hide memory's latency, near enough to stay in cache.
