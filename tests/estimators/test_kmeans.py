@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import thalweg as tw
 from tests.support import STORAGES, csr, exact_in_float32, unsorted
-from thalweg.matrix import _cloud
+from thalweg.matrix import _cloud, _matrix, _memory
 from thalweg.matrix._cloud import Cloud
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._centres import Inertia
@@ -288,7 +288,7 @@ class TestThreads:
         X = blobs(1000)
         serial = tw.KMeans(9, solver=solver, n_jobs=1).fit(X).cluster_centers_
         monkeypatch.setattr(_cloud, "_LEAST_SHARE_COST", 1)
-        monkeypatch.setattr(_cloud, "_MOST_ROUND_COST", 2000)
+        monkeypatch.setattr(_matrix, "CALL_COST", 2000)
         with ThreadPoolExecutor(3) as pool:
             for model in pool.map(
                 lambda n: tw.KMeans(9, solver=solver, n_jobs=n).fit(X), (2, 3, 3)
@@ -339,9 +339,27 @@ class TestWorkflows:
             tw.save(model, tmp_path / "model")
 
 
+@pytest.mark.parametrize("solver", SPECIALISTS)
+@pytest.mark.parametrize("date", [1.7e9, -1.7e11])
+def test_sparse_rows_keep_their_detail_beside_a_date_that_half_of_them_lack(solver, date):
+    X = blobs(d=30)
+    X[:, 7] = date * (np.arange(len(X)) % 2)
+    model, plain = (tw.KMeans(11, solver=solver).fit(rows) for rows in (csr(X), X))
+    assert_array_equal(model.labels_, plain.labels_)
+    assert_array_equal(model.predict(csr(X)), plain.labels_)
+    assert_allclose(model.inertia_, plain.inertia_, rtol=1e-8)
+    assert_allclose(model.transform(csr(X)), cdist(X, model.cluster_centers_), rtol=1e-8)
+
+
+def test_centres_beyond_memory_are_refused(monkeypatch):
+    monkeypatch.setattr(_memory, "_limit", lambda: 10**8)
+    with pytest.raises(ValueError, match=r"500 centres on 100,000 features .* lower n_clusters"):
+        tw.KMeans(500).fit(sparse.eye_array(500, 10**5, format="csr"))
+
+
 def test_it_warns_where_sparse_distances_are_mostly_rounding():
     X = np.random.default_rng(0).normal(size=(60, 3))
-    X[:, 0] = 1.7e9 * (np.arange(60) % 2)  # A date that half of the rows lack.
+    X[:, 0] = 1.7e18 * (np.arange(60) % 2)  # A date in nanoseconds.
     with pytest.warns(UserWarning, match="rounding blurs"):
         tw.KMeans(4).fit(csr(X))
     assert tw.KMeans(4).fit(X).inertia_ > 0

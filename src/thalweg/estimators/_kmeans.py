@@ -18,6 +18,7 @@ from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows, choose_rows, finite, row_weights
 from thalweg.estimators._solving import Solving
 from thalweg.matrix._cloud import Cloud
+from thalweg.matrix._memory import check_memory
 from thalweg.matrix._wrap import as_dense
 from thalweg.objectives._centres import Clustering, Inertia
 from thalweg.solvers import Report
@@ -29,6 +30,7 @@ from thalweg.solvers._solver import Iterate
 from thalweg.solvers._stochastic import Stochastic
 
 _RANDOM_STARTS = 10  # For n_init="auto", as in scikit-learn.
+_COORDINATE_BYTES = 80  # The least that a fit holds at its peak, for each centre and feature.
 _MOST_DOUBT = 0.01  # Of the inertia.
 _BLURRED = (
     "X is sparse or mostly zeros, and its clusters are so small beside their distance from 0 that "
@@ -69,22 +71,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to dense or sparse X. y is ignored."""
-        control, self.index_base_ = self._control(), getattr(X, "index_base", None)
-        X = self._features(X, reset=True)
-        if (n_rows := X.shape[0]) < self.n_clusters:
-            raise ValueError(f"n_clusters is {self.n_clusters}, but X has only n_samples={n_rows}.")
-        weights = row_weights(sample_weight, n_rows)
-        with self._threads() as threads:
-            whole, kept = Cloud.of(X, threads), np.flatnonzero(weights)
-            cloud = whole if len(kept) == n_rows else Cloud.of(X[kept], threads)
-            best = self._best_run(cloud, weights[kept], control)
-            self.cluster_centers_, self.inertia_ = best.centres + cloud.X.centre, best.value
-            self.labels_ = best.labels if cloud is whole else whole.nearest(self._centres(whole))
-            is_blurred = _is_blurred(best)
-        if is_blurred:
-            notice(_BLURRED)
-        else:
-            self._remark_on_empty(best)
+        if remark := self._cluster(X, sample_weight):
+            notice(remark)
         self._warn_if_short()
         return self
 
@@ -123,6 +111,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
             check_positive("n_init", self.n_init, whole=True)
         if isinstance(self.init, str) or np.ndim(self.init) == 0:
             check_choice("init", self.init, SEEDINGS)
+
+    def _cluster(self, X: Any, sample_weight: Any) -> str | None:
+        """Fit without any warning. Return what is amiss with the clusters, if anything is."""
+        control, self.index_base_ = self._control(), getattr(X, "index_base", None)
+        X = self._features(X, reset=True)
+        if (n_rows := X.shape[0]) < self.n_clusters:
+            raise ValueError(f"n_clusters is {self.n_clusters}, but X has only n_samples={n_rows}.")
+        weights = row_weights(sample_weight, n_rows)
+        with self._threads() as threads:
+            whole, kept = Cloud.of(X, threads), np.flatnonzero(weights)
+            _check_size(int(self.n_clusters), self._width)
+            cloud = whole if len(kept) == n_rows else Cloud.of(X[kept], threads)
+            best = self._best_run(cloud, weights[kept], control)
+            self.cluster_centers_, self.inertia_ = best.centres + cloud.X.centre, best.value
+            self.labels_ = best.labels if cloud is whole else whole.nearest(self._centres(whole))
+            return _BLURRED if _is_blurred(best) else _remark_on_empty(best)
 
     def _best_run(self, cloud: Cloud, weights: Array, control: Control) -> Clustering:
         """The end of the run with the least inertia, whose report is kept."""
@@ -171,15 +175,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
             )
         return np.ascontiguousarray(centres)
 
-    def _remark_on_empty(self, point: Clustering) -> None:
-        if (n_used := np.count_nonzero(point.tally.counts)) == self.n_clusters:
-            return
-        if point.has_vacancy:
-            cause = "the solver lloyd, run to its end, leaves none empty"
-        else:
-            cause = "X has no more distinct rows than that, so lower n_clusters"
-        notice(f"Only {n_used} of the {self.n_clusters} clusters have rows: {cause}.")
-
     @contextmanager
     def _cloud(self, X: Any) -> Iterator[Cloud]:
         check_is_fitted(self)
@@ -215,10 +210,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         check_choice("index_base_", self.index_base_, (None, 0, 1))
 
 
+def _check_size(k: int, width: int) -> None:
+    """Centres are dense, however sparse the rows are."""
+    what = f"A fit of {k:,} centres on {width:,} features"
+    advice = "lower n_clusters, or renumber the features without gaps"
+    check_memory(_COORDINATE_BYTES * k * width, what, advice)
+
+
+def _remark_on_empty(point: Clustering) -> str | None:
+    if (n_used := np.count_nonzero(point.tally.counts)) == len(point.centres):
+        return None
+    if point.has_vacancy:
+        cause = "the solver lloyd, run to its end, leaves none empty"
+    else:
+        cause = "X has no more distinct rows than that, so lower n_clusters"
+    return f"Only {n_used} of the {len(point.centres)} clusters have rows: {cause}."
+
+
 def _is_blurred(point: Clustering) -> bool:
     """Whether rounding may be much of the inertia, unless each cluster really is one point."""
     if point.doubt <= _MOST_DOUBT * point.value:
         return False
-    line = np.random.default_rng(0).normal(size=len(point.centres[0]))
-    n_distinct = len(np.unique(point.objective.cloud.projections(line)))
+    n_distinct = len(np.unique(point.objective.cloud.places(np.random.default_rng(0))))
     return bool(n_distinct > np.count_nonzero(point.tally.counts))

@@ -1,12 +1,11 @@
 """Networks with one hidden layer of radial basis functions."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.metrics import pairwise_distances_chunked
 
 from thalweg._checks import as_seed, check_positive
 from thalweg._types import Array
@@ -21,6 +20,7 @@ from thalweg.objectives._network import Inputs
 
 _LLOYD_STEPS = 10  # The centres will move on anyway.
 _NEIGHBOURS = 3  # A unit starts at 1/e where its nearest centres lie on average.
+_CHUNK_MEGABYTES = 16  # Of the distances between centres.
 _WIDTH_STRIDE = 0.3  # Of a logarithm.
 _WEIGHT_STRIDE = 3.0  # Few units answer to a row, so each must move its score far,
 _C = 100.0  # and a penalty as heavy as a linear model's would underfit.
@@ -55,22 +55,17 @@ class RBFNetwork(NetworkModel):
         check_positive("n_centers", self.n_centers, whole=True)
 
     def _hidden(self, rows: Rows, threads: Threads) -> Sequence[int]:
-        """Rows are told apart by their projections on a line."""
-        line = np.random.default_rng(0).normal(size=rows.X.shape[1])
-        places = Cloud.of(rows.X, threads).projections(line)[rows.weights > 0]
+        """There are no more units than distinct rows."""
+        places = Cloud.of(rows.X, threads).places(np.random.default_rng(0))[rows.weights > 0]
         return [min(int(self.n_centers), len(np.unique(places)))]
 
     def _first_tables(self, inputs: Inputs, rows: Rows, spreads: Array) -> list[Array]:
         _, count, n_scores = self.layer_sizes_.tolist()
         seed = as_seed(self.random_state)
-        means = KMeans(
-            n_clusters=count, max_iter=_LLOYD_STEPS, n_jobs=self.n_jobs, random_state=seed
-        )
-        with warnings.catch_warnings(action="ignore"):
-            centres = means.fit(rows.X, sample_weight=rows.weights).cluster_centers_ - inputs.mean
-        squares = np.sort(euclidean_distances(centres, squared=True))[:, 1 : _NEIGHBOURS + 1]
-        reaches = squares.mean(axis=1) if count > 1 else np.zeros(1)
-        reaches = np.maximum(reaches, means.inertia_ / rows.weights.sum())
+        means = KMeans(count, max_iter=_LLOYD_STEPS, n_jobs=self.n_jobs, random_state=seed)
+        means._cluster(rows.X, rows.weights)
+        centres = means.cluster_centers_ - inputs.mean
+        reaches = np.maximum(_spacings(centres), means.inertia_ / rows.weights.sum())
         widths = -np.log(np.where(reaches > 0, reaches, spreads @ spreads or 1.0))
         return [np.vstack([centres.T, widths], dtype=np.float64), np.zeros((count + 1, n_scores))]
 
@@ -109,3 +104,11 @@ class RBFNetworkRegressor(NetworkRegressor, RBFNetwork):
 
     C: float | str = _C
     device: Any = field(default=None, init=False)
+
+
+def _spacings(centres: Array) -> Array:
+    """Each centre's mean squared distance from its nearest others."""
+    if len(centres) == 1:
+        return np.zeros(1)
+    chunks = pairwise_distances_chunked(centres, working_memory=_CHUNK_MEGABYTES, squared=True)
+    return np.concatenate([np.sort(each)[:, 1 : _NEIGHBOURS + 1].mean(axis=1) for each in chunks])

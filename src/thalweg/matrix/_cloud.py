@@ -9,16 +9,16 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array
+from thalweg.matrix._close import CheckedPacks, SplitCentres
 from thalweg.matrix._compile import kernel
 from thalweg.matrix._lanes import LANES
-from thalweg.matrix._matrix import Rows, StoredMatrix, slices
+from thalweg.matrix._matrix import Rows, StoredMatrix, stints
 from thalweg.matrix._packs import Packs, nearest_two, packed
+from thalweg.matrix._sparse import SparseMatrix
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import as_matrix
 
-# In the units of `Matrix`, which are rough nanoseconds.
-_LEAST_SHARE_COST = 500_000  # Less does not repay waking a thread.
-_MOST_ROUND_COST = 300_000_000  # Then kernels return to Python, so that Ctrl-C is heard.
+_LEAST_SHARE_COST = 500_000  # In the units of `Matrix`. Less does not repay waking a thread.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Cloud:
     def nearest(self, centres: Array, chosen: Array | None = None) -> Array:
         """The nearest centre of each chosen row, by default of all. The first wins a tie."""
         rows = self.everyone if chosen is None else chosen
-        labels, common = np.empty(len(rows), np.intp), (self._packed(centres), self.X.compiled)
+        labels, common = np.empty(len(rows), np.intp), (self.packs(centres), self.X.compiled)
         self.share(
             lambda part: _nearest(*common, rows[part], len(centres), np.empty(LANES), labels[part]),
             len(rows),
@@ -60,7 +60,7 @@ class Cloud:
 
     def squares(self, centres: Array, caps: Array | None = None) -> Array:
         """Each row's squared distance from each centre, or its cap if that is less."""
-        rows, common = self.everyone, (self._packed(centres), self.X.compiled)
+        rows, common = self.everyone, (self.packs(centres), self.X.compiled)
         limits = np.full(len(rows), math.inf) if caps is None else caps
         out = np.empty((len(rows), len(centres)))
         self.share(
@@ -70,9 +70,10 @@ class Cloud:
         )
         return out
 
-    def projections(self, direction: Array) -> Array:
-        """Each row's product with a vector. Unlike BLAS, this rounds equal rows alike."""
+    def places(self, random: np.random.Generator) -> Array:
+        """Where each row lies along a random line. Unlike BLAS, this rounds equal rows alike."""
         rows, out = self.everyone, np.empty(self.X.n_rows)
+        direction = random.normal(size=len(self.X.centre))
         self.share(lambda part: _project(self.X.compiled, rows[part], direction, out), len(rows), 1)
         return out
 
@@ -86,12 +87,17 @@ class Cloud:
     def rounds(self, n_rows: int, n_centres: int) -> Iterator[tuple[slice, int]]:
         """That work in short stretches, each with the number of threads that it is worth."""
         cost = self.row_cost * n_centres
-        for part in slices(n_rows, math.ceil(_MOST_ROUND_COST / cost)):
+        for part in stints(n_rows, cost * n_rows):
             worthwhile = int(cost * (part.stop - part.start) / _LEAST_SHARE_COST)
             yield part, max(1, min(worthwhile, self.threads.count))
 
-    def _packed(self, centres: Array) -> Packs:
-        return packed(self.X, centres, np.arange(len(centres)))
+    def packs(self, centres: Array, order: Array | None = None) -> Packs:
+        """The centres as kernels take them, with centre order[s] in slot s."""
+        order = np.arange(len(centres)) if order is None else order
+        packs = packed(self.X, centres, order)
+        if not isinstance(self.X, SparseMatrix):
+            return packs
+        return CheckedPacks(packs, SplitCentres.of(centres), order, self.X.squared_norms)
 
 
 @kernel

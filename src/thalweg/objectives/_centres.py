@@ -15,7 +15,7 @@ from thalweg.matrix._sparse import SparseMatrix
 from thalweg.objectives._objective import MOST_FACTORED, Meter, Objective, Point, Trait
 from thalweg.objectives._tally import Step, Tally
 
-_EXPANSION_ERROR = 1e-13  # Of the moment, in a sum of ‖x‖² - 2x·c + ‖c‖².
+_SPARSE_ERROR = 1e-28  # Of the moment: what `close_square` may lose, at twice the precision.
 _TRAITS = frozenset({Trait.CENTRES, Trait.SMOOTH, Trait.TERMS, Trait.FREE})
 
 
@@ -59,10 +59,8 @@ class Inertia(Objective):
         return Clustering(self, w.ravel(), labels)
 
     def sample(self, terms: Array) -> "Inertia":
-        share, cloud = (
-            len(terms) / self.n_terms,
-            Cloud(self.cloud.X.take(terms), self.cloud.threads),
-        )
+        share = len(terms) / self.n_terms
+        cloud = Cloud(self.cloud.X.take(terms), self.cloud.threads)
         return Inertia(cloud, self.weights[terms] / share, self.start, Meter(self.meter, share))
 
 
@@ -111,7 +109,7 @@ class Clustering(Point):
     @property
     def doubt(self) -> float:
         f = self.objective
-        return _EXPANSION_ERROR * f.moment if isinstance(f.cloud.X, SparseMatrix) else 0.0
+        return _SPARSE_ERROR * f.moment if isinstance(f.cloud.X, SparseMatrix) else 0.0
 
     @lazy
     def gradient(self) -> Array:
@@ -149,7 +147,7 @@ class Clustering(Point):
 class Estimated(Clustering):
     """A clustering known from a solver's running sums, which is measured without reading a row.
 
-    Its value comes from expanding the squares, and so has `_EXPANSION_ERROR` even on dense rows.
+    Its value comes from expanding the squares, and so is only as precise as the moment is.
     """
 
     known_masses: Array

@@ -6,15 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from thalweg._types import Array
+from thalweg._types import EPSILON, Array
+from thalweg.matrix._close import SplitCentres, close_square
 from thalweg.matrix._cloud import Cloud
 from thalweg.matrix._compile import kernel, summing
 from thalweg.matrix._matrix import Rows
-from thalweg.matrix._packs import uncancelled
 from thalweg.matrix._sparse import SparseMatrix
 
 NOWHERE = -1  # The label of a row that is in no cluster yet.
-_ROUNDING = 2.0**-52  # What each term may add to the relative error of a sum.
 _WORN = 1e-6  # A mass that has fallen to this share of its peak has lost six digits.
 
 
@@ -48,8 +47,8 @@ class Tally:
         """
         X, k = cloud.X, len(centres)
         sums, squares = np.zeros(centres.shape), np.empty(X.n_rows)
-        norms = np.einsum("ij,ij->i", centres, centres) if isinstance(X, SparseMatrix) else None
-        task = partial(_survey, X.compiled, weights, labels, centres, norms, sums, squares)
+        split = SplitCentres.of(centres) if isinstance(X, SparseMatrix) else None
+        task = partial(_survey, X.compiled, weights, labels, centres, split, sums, squares)
         for part, n_threads in cloud.rounds(X.n_rows, 1):
             rows, owners = cloud.everyone[part], labels[part] % n_threads
             cloud.threads.map(task, (rows[owners == thread] for thread in range(n_threads)))
@@ -82,21 +81,19 @@ def _survey(
     weights: Array,
     labels: Array,
     centres: Array,
-    norms: Array | None,
+    split: SplitCentres | None,
     sums: Array,
     squares: Array,
     chosen: Array,
 ) -> None:
-    """Sparse rows need the centres' squared `norms`, for the columns that they leave out."""
+    """Sparse rows need the centres `split` too, for the columns that they leave out."""
     for i in chosen:
-        centre, total = centres[labels[i]], 0.0
-        for place in rows.entries(i):
-            j, value = rows.entry(i, place)
-            total += (value - centre[j]) ** 2 if norms is None else value * (value - 2 * centre[j])
-        if norms is not None:
-            total = uncancelled(total + norms[labels[i]], norms[labels[i]])
-        squares[i] = total
-        _add(rows, i, weights[i], sums[labels[i]])
+        c = labels[i]
+        if split is None:
+            squares[i] = _dense_square(rows, i, centres[c])
+        else:
+            squares[i] = close_square(rows, i, split, c)
+        _add(rows, i, weights[i], sums[c])
 
 
 @kernel
@@ -121,6 +118,15 @@ def _transfer(
 
 
 @summing
+def _dense_square(rows: Rows, i: int, centre: Array) -> float:
+    total = 0.0
+    for place in rows.entries(i):
+        j, value = rows.entry(i, place)
+        total += (value - centre[j]) ** 2
+    return total
+
+
+@summing
 def _add(rows: Rows, i: int, factor: float, total: Array) -> None:
     for place in rows.entries(i):
         j, value = rows.entry(i, place)
@@ -132,7 +138,7 @@ def _step(
     sums: Array, masses: Array, counts: Array, centres: Array, means: Array, squares: Array
 ) -> None:
     for c in range(len(centres)):
-        total, blur, occupied = 0.0, _ROUNDING * (counts[c] + 1), counts[c] > 0
+        total, blur, occupied = 0.0, EPSILON * (counts[c] + 1), counts[c] > 0
         for j in range(centres.shape[1]):
             old, mean = centres[c, j], sums[c, j] / masses[c]
             new = mean if occupied & (abs(mean - old) > blur * abs(old)) else old

@@ -92,10 +92,8 @@ class MiniBatchLloyd(Solver):
     def _batches(self, f: Inertia, random: np.random.Generator) -> Iterator[Array]:
         """Each reads its rows in the order of memory."""
         worthwhile = int(_REWRITING_COST * f.start.shape[1] / f.cloud.row_cost)
-        size, order = (
-            self.batch_size or max(_LEAST_BATCH, worthwhile),
-            random.permutation(f.n_terms),
-        )
+        size = self.batch_size or max(_LEAST_BATCH, worthwhile)
+        order = random.permutation(f.n_terms)
         return (np.sort(order[part]) for part in slices(f.n_terms, size))
 
 

@@ -20,14 +20,13 @@ def spread_out(cloud: Cloud, weights: Array, k: int, random: np.random.Generator
 
     Each centre is the best of a few rows, drawn by their shares of the inertia so far.
     """
-    order, n_candidates = np.argsort(_places(cloud, random)), 2 + int(math.log(k))
+    order, n_candidates = np.argsort(cloud.places(random)), 2 + int(math.log(k))
     centres, squares = np.empty((k, len(cloud.X.centre))), None
     for c in range(k):
         shares, count = (weights, 1) if squares is None else (weights * squares, n_candidates)
         ends = np.cumsum(shares[order])
-        candidates = cloud.X.dense_rows(
-            order[np.searchsorted(ends, ends[-1] * random.random(count))]
-        )
+        drawn = np.searchsorted(ends, ends[-1] * random.random(count))
+        candidates = cloud.X.dense_rows(order[drawn])
         outcomes = cloud.squares(candidates, caps=squares)
         inertias = weights @ outcomes
         best = np.argmax(inertias <= _TIED * inertias.min())
@@ -37,7 +36,7 @@ def spread_out(cloud: Cloud, weights: Array, k: int, random: np.random.Generator
 
 def at_random(cloud: Cloud, weights: Array, k: int, random: np.random.Generator) -> Array:
     """Distinct rows drawn by weight, and repeated only if there are too few."""
-    _, firsts, kinds = np.unique(_places(cloud, random), return_index=True, return_inverse=True)
+    _, firsts, kinds = np.unique(cloud.places(random), return_index=True, return_inverse=True)
     arrivals = random.exponential(size=len(firsts)) / np.bincount(kinds, weights)
     return cloud.X.dense_rows(np.resize(firsts[np.argsort(arrivals)[:k]], k))
 
@@ -54,7 +53,3 @@ def refilled(point: Clustering) -> Array:
             squares = f.cloud.squares(centres[c : c + 1], caps=squares).ravel()
             f.meter.count()
     return centres
-
-
-def _places(cloud: Cloud, random: np.random.Generator) -> Array:
-    return cloud.projections(random.normal(size=len(cloud.X.centre)))
