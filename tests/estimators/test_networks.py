@@ -1,7 +1,11 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_digits, make_moons
 from sklearn.metrics.pairwise import euclidean_distances
@@ -9,6 +13,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import thalweg as tw
 from tests.support import PLAIN_STOCHASTIC, csr
+from thalweg.estimators import _network_model
+from thalweg.matrix import _memory
 from thalweg.solvers._catalogue import SOLVERS
 
 (X, Y), (NEW, NEW_Y) = (make_moons(200, noise=0.15, random_state=seed) for seed in (0, 1))
@@ -21,9 +27,17 @@ SMOOTH = [
 ]
 
 
+@pytest.fixture
+def full_rows_stay_sparse(monkeypatch):
+    monkeypatch.setattr(_network_model, "_LEAST_FULL", np.inf)
+
+
+@pytest.mark.usefixtures("full_rows_stay_sparse")
 @pytest.mark.parametrize("store", [np.asarray, np.float32, csr])
 @pytest.mark.parametrize("solver", ["auto", "adam"])
 def test_they_learn_curves(solver, store):
+    if solver == "adam" and store is not np.asarray:
+        solver = tw.solvers.Adam(batch_size=16)  # Its own batches of 4 are slow.
     for model in CLASSIFIERS:
         model = clone(model).set_params(solver=solver).fit(store(X), Y)
         assert model.score(store(NEW), NEW_Y) > 0.96
@@ -33,9 +47,10 @@ def test_they_learn_curves(solver, store):
         assert model.score(store(NEW), NEW_AMOUNTS) > 0.95
 
 
+@pytest.mark.usefixtures("full_rows_stay_sparse")
 @pytest.mark.parametrize("solver", SMOOTH)
 def test_the_catalogue_trains_them(solver):
-    given = SOLVERS[solver](batch_size=8) if solver == "sgd" else solver
+    given = SOLVERS[solver](batch_size=16) if solver in PLAIN_STOCHASTIC else solver
     model = tw.MLPClassifier(hidden=8, activation="tanh", C=10, solver=given)
     assert model.fit(csr(X), Y).score(NEW, NEW_Y) > 0.85
 
@@ -100,6 +115,13 @@ def test_a_repeated_row_is_one_centre(store):
     assert len(model.centers_) == 7
 
 
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_sparse_storage_of_full_rows_changes_no_step(model):
+    model = clone(model).set_params(max_iter=5)
+    assert_allclose(model.fit(csr(X), Y).weights_, clone(model).fit(X, Y).weights_, atol=1e-9)
+
+
+@pytest.mark.usefixtures("full_rows_stay_sparse")
 @pytest.mark.parametrize("n_empty", [0, 20])
 def test_sparse_columns_far_from_zero_are_centred(n_empty):
     rows = np.hstack([X + 1e4, np.zeros((200, n_empty))])
@@ -201,6 +223,36 @@ def test_bad_rows_are_named():
         tw.MLPClassifier().fit(np.where(np.arange(200)[:, None] == 3, np.nan, X), Y)
     with pytest.raises(ValueError, match="overflows float32"):
         tw.MLPRegressor().fit(np.float32(X), 1e60 * AMOUNTS)
+
+
+@pytest.mark.parametrize(
+    ("model", "width", "n_classes", "message"),
+    [
+        (tw.MLPClassifier(), 2 * 10**9, 2, "2,000,000,000 features"),
+        (tw.RBFNetworkRegressor(), 2 * 10**9, 2, "2,000,000,000 features"),
+        (tw.MLPClassifier(), 10**6, 2, "layers of 1,000,000 × 256 × 1"),
+        (tw.MLPRegressor(hidden=(10**10, 10**20)), 2, 2, "layers of 2 × 10,000,000,000 × 100,"),
+        (tw.RBFNetworkClassifier(n_centers=10**12), 10**5, 2, "layers of 100,000 × 5,000 × 1"),
+        (tw.MLPClassifier(hidden=1000), 2, 5000, "layers of 2 × 1,000 × 5,000"),
+        (tw.MLPClassifier("squared", hidden=2), 2, 5000, "5,000 scores of each of 5,000 rows"),
+    ],
+)
+def test_sizes_beyond_memory_are_refused(model, width, n_classes, message, monkeypatch):
+    monkeypatch.setattr(_memory, "_limit", lambda: 10**8)
+    numbers = np.arange(5000)
+    rows = sparse.csr_array((1.0 * numbers, (numbers, numbers % 2)), (5000, width))
+    with pytest.raises(ValueError, match=f"{message}.* would take at least"):
+        model.fit(rows, numbers % n_classes)
+
+
+def test_fits_in_threads_are_identical_and_leave_the_warnings_alone():
+    def fit(_):
+        return tw.RBFNetworkClassifier(n_centers=30, max_iter=2).fit(X, Y).weights_
+
+    first, filters = fit(0), list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(np.array_equal(first, other) for other in pool.map(fit, range(8)))
+    assert warnings.filters == filters
 
 
 def test_letters(data):

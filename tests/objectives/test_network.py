@@ -1,5 +1,6 @@
 """The oracles are finite differences and PyTorch's automatic differentiation."""
 
+import contextvars
 import itertools
 from dataclasses import replace
 
@@ -9,10 +10,14 @@ from numpy.testing import assert_allclose
 
 import thalweg as tw
 from tests.support import csr, make
+from thalweg.estimators import _network_model
 from thalweg.estimators._rows import Rows
+from thalweg.matrix._heeding import abandoning
 from thalweg.matrix._threads import Threads
 from thalweg.objectives import _network
-from thalweg.solvers import _network_terms
+from thalweg.objectives._activations import DECAY
+from thalweg.objectives._layers import Affine, Network
+from thalweg.solvers import _network_kernels, _network_terms
 from thalweg.solvers._catalogue import SOLVERS
 from thalweg.solvers._solver import Iterate
 
@@ -33,6 +38,11 @@ LAYERS = {
     "radial": ("RBFNetwork", {"n_centers": 4}),
 }
 CASES = list(itertools.product(LAYERS, TASKS))
+
+
+@pytest.fixture(autouse=True)
+def full_rows_stay_sparse(monkeypatch):
+    monkeypatch.setattr(_network_model, "_LEAST_FULL", np.inf)
 
 
 def objective(layers, task, rows=X, threads=1):
@@ -107,6 +117,23 @@ def test_threads_and_chunks_change_nothing(monkeypatch, kept):
         assert_allclose(found, wanted, rtol=1e-11, atol=1e-12)
 
 
+def test_a_pass_that_is_no_longer_wanted_ends():
+    point = objective("tanh", "softmax").null
+    point.hvp(point.w)  # It keeps its forward passes.
+    with abandoning():
+        context = contextvars.copy_context()
+    for task in (point.objective.run, lambda w, _: point.hvp(w)):
+        with pytest.raises(KeyboardInterrupt):
+            context.run(task, point.w, point.objective.rows)
+
+
+def test_a_chunk_of_wide_rows_is_short():
+    rows = np.broadcast_to(0.0, (1000, 10**6))
+    network, inputs = Network([10**6, 2, 1], DECAY, Affine()), _network.Inputs(rows, rows[0])
+    (chunks,) = _network.dealt(network, inputs, np.arange(1000), Threads(1))
+    assert max(map(len, chunks)) < 10
+
+
 def test_samples_are_unbiased():
     f = objective("relu", "softmax")
     halves = [f.sample(np.arange(k, f.n_terms, 2)).null.gradient for k in (0, 1)]
@@ -135,6 +162,21 @@ def test_the_compiled_epoch_is_the_composed_one(monkeypatch, layers, task, solve
     monkeypatch.setattr(_network_terms.NetworkTerms, "_workshop", None)
     assert np.abs(compiled - f.start).max() > 0.01
     assert_allclose(compiled, epochs(solver, f), atol=1e-10)
+
+
+def test_a_long_epoch_returns_to_python_and_changes_no_bit(monkeypatch):
+    solver, calls = tw.solvers.Adam(batch_size=1), []
+    expected = epochs(solver, objective("relu", "softmax"), 1)
+
+    def train(*arguments):
+        before = (pace := arguments[-1]).next_phase()
+        _network_kernels.train(*arguments)
+        calls.append(pace.next_phase() - before)
+
+    monkeypatch.setattr(_network_terms, "CALL_COST", 1)
+    monkeypatch.setattr(_network_terms, "train", train)
+    assert (epochs(solver, objective("relu", "softmax"), 1) == expected).all()
+    assert set(calls) == {1}
 
 
 def test_adam_is_the_textbooks():

@@ -1,9 +1,10 @@
 """What every network shares: its fit, and its scores."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +25,7 @@ from thalweg.losses import Logistic, Loss
 from thalweg.losses._residuals import Residual
 from thalweg.losses._softmax import Softmax
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._memory import check_memory, check_weights
 from thalweg.matrix._portable import beside, on_host
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import bad_entry
@@ -37,6 +39,9 @@ from thalweg.solvers._solver import Iterate
 from thalweg.solvers._stationarity import Levelling
 
 _BATCH_BUDGET = 300  # Iterations. The gradient seldom vanishes, and with relu it need not.
+_WEIGHT_BYTES = 96  # The least that a fit holds at its peak, for each weight,
+_SCORE_BYTES = 16  # and for each score of each row, where all are needed at once.
+_LEAST_FULL, _PROBED = 0.25, 64  # The share of entries that are not 0, in so many rows.
 _FAR = 3.0  # Deviations. A column with such a mean is nine tenths full, so centring adds little.
 
 
@@ -112,15 +117,16 @@ class NetworkModel(Supervised):
         return self
 
     def _objective(self, rows: Rows, old: list[Array], threads: Threads) -> NetworkObjective:
+        check_weights(self._width)
         loss, targets, weights = self._terms(rows)
-        X = _as_array(rows.X)
-        mean, spreads = _survey(self._matrix(rows, threads), _is_sparse(X), weights, threads)
-        costs, live = settings.row_costs(float(self.C), weights), np.flatnonzero(weights)
         level, reach = _level_and_reach(loss, targets, weights)
-        sizes = np.array([rows.X.shape[1], *self._hidden(rows, threads), len(level)])
+        _check_size(sizes := [self._width, *self._hidden(rows, threads), len(level)])
+        costs, live = settings.row_costs(float(self.C), weights), np.flatnonzero(weights)
+        matrix, X = self._matrix(rows, threads), _as_array(rows.X)
+        mean, spreads = _survey(matrix, _stays_sparse(X, live), weights, threads)
         if warm := bool(old) and np.array_equal(sizes, self.layer_sizes_):
             mean, tables = self.input_mean_, self._network.tables(old[0])
-        self.layer_sizes_, self.input_mean_ = sizes, mean.astype(X.dtype)
+        self.layer_sizes_, self.input_mean_ = np.array(sizes), mean.astype(X.dtype)
         inputs = _inputs(X, self.input_mean_)
         if not warm:
             tables = self._first_tables(inputs, rows, spreads)
@@ -167,19 +173,18 @@ class NetworkModel(Supervised):
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
         X, network = _as_array(self._features(X, reset=False, scan=True)), self._network
+        _check_scores(X.shape[0], network.sizes[-1])
         dtype = np.result_type(X.dtype, self.weights_.dtype)
         inputs = _inputs(X, self.input_mean_.astype(dtype))
-        w, rows = (
-            beside(self.weights_.astype(dtype), inputs.mean),
-            np.arange(X.shape[0], like=inputs.mean),
-        )
+        w = beside(self.weights_.astype(dtype), inputs.mean)
+        rows = np.arange(X.shape[0], like=w)
 
-        def score(own: list[Array]) -> Array:
-            sums = [network.forward(w, inputs.take(chunk))[-1].sums for chunk in own]
-            return cast(Array, on_host(np.concatenate(sums)))
+        def score(chunks: list[Array]) -> list[Array]:
+            return [network.forward(w, inputs.take(chunk))[-1].sums for chunk in chunks]
 
         with self._threads() as threads, np.errstate(all="ignore"):
-            scores = np.vstack(threads.map(score, dealt(network, rows, threads)))
+            shares = threads.map(score, dealt(network, inputs, rows, threads))
+        scores: Array = on_host(np.concatenate([sums for share in shares for sums in share]))
         if not np.isfinite(scores).all():
             raise bad_entry(X, int(np.argwhere(~np.isfinite(scores))[0, 0]))
         return scores.astype(np.float64)
@@ -198,6 +203,7 @@ class NetworkClassifier(NetworkModel, Classifier):
         loss, n_scores = self._loss(), 1 if self._is_binary else len(self.classes_)
         if isinstance(loss, Logistic) and n_scores > 1:
             return Softmax(), rows.y, rows.weights
+        _check_scores(len(rows.y), n_scores)
         signs = [self._signs(rows.y, k) for k in range(n_scores)]
         return loss, np.column_stack(signs), rows.weights
 
@@ -233,13 +239,28 @@ class NetworkRegressor(NetworkModel, LinearRegressor):
         return scores if self.has_columns_ else scores.ravel()
 
 
+def _check_size(sizes: Sequence[int]) -> None:
+    count = sum((inputs + 1) * units for inputs, units in itertools.pairwise(sizes))
+    what = f"A network with layers of {' × '.join(f'{size:,}' for size in sizes)}"
+    check_memory(_WEIGHT_BYTES * count, what, "use fewer units, features or classes")
+
+
+def _check_scores(n_rows: int, n_scores: int) -> None:
+    what = f"The {n_scores:,} scores of each of {n_rows:,} rows"
+    check_memory(_SCORE_BYTES * n_rows * n_scores, what, "use fewer classes or rows")
+
+
 def _as_array(X: Any) -> Any:
     """For a sparse matrix, * would be the matrix product."""
     return X if isinstance(X, np.ndarray | DeviceRows) else sparse.csr_array(X)
 
 
-def _is_sparse(X: Any) -> bool:
-    return X.is_sparse if isinstance(X, DeviceRows) else sparse.issparse(X)
+def _stays_sparse(X: Any, live: Array) -> bool:
+    """Fuller rows are centred as dense ones are, so that they take the same steps."""
+    if not (X.is_sparse if isinstance(X, DeviceRows) else sparse.issparse(X)):
+        return False
+    probe = X[beside(live[:: 1 + len(live) // _PROBED], getattr(X, "like", None))]
+    return bool((probe != 0).sum() < _LEAST_FULL * math.prod(probe.shape))
 
 
 def _inputs(X: Any, mean: Array) -> Inputs:

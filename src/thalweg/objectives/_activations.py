@@ -54,9 +54,8 @@ class Activation(NamedTuple):
 
 
 def _sigmoid(z: Array) -> Array:
-    return cast(
-        Array, (1 + np.tanh(z / 2)) / 2
-    )  # NumPy's tanh is vectorised, unlike SciPy's expit.
+    """NumPy's tanh is vectorised, unlike SciPy's expit."""
+    return cast(Array, (1 + np.tanh(z / 2)) / 2)
 
 
 ACTIVATIONS = {

@@ -14,6 +14,7 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array
+from thalweg.matrix._heeding import heed
 from thalweg.objectives._activations import Activation
 
 
@@ -140,6 +141,7 @@ class Network:
     def forward(self, w: Array, inputs: Any) -> list[Visit]:
         visits: list[Visit] = []
         for layer, table in zip(self.layers, self.tables(w), strict=True):
+            heed()
             inputs = self.activation.value(visits[-1].sums) if visits else inputs
             visits.append(Visit(layer, table, inputs, layer.sums(table, inputs)))
         return visits

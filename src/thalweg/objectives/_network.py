@@ -1,6 +1,7 @@
 """½‖weights‖² + Σ cost·loss(network(x), target), in the precision of the rows."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, cast
@@ -12,6 +13,7 @@ from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.losses import Loss
 from thalweg.matrix._blocks import add
+from thalweg.matrix._heeding import heed
 from thalweg.matrix._matrix import RowCurvature
 from thalweg.matrix._portable import beside, on_device
 from thalweg.matrix._threads import Threads
@@ -19,6 +21,7 @@ from thalweg.objectives._layers import Network, Visit
 from thalweg.objectives._objective import MOST_FACTORED, Meter, Objective, Point, Trait
 
 _CHUNK_ENTRIES = 2**20  # Of inputs and sums, for the rows that go through the layers together.
+_MOST_COPIED = 2**23  # Of the entries that those rows store, however wide they are.
 _DEVICE_CHUNK_ENTRIES = 2**24  # There the limit is memory, and a small chunk is all overhead.
 _LEAST_SHARE = 10**7  # Rows times weights, for a thread.
 _SPARSE_SHARE = 0.25  # Of the columns. With more of them centred, sparse rows are made dense.
@@ -30,6 +33,11 @@ class Inputs(NamedTuple):
 
     X: Any
     mean: Array
+
+    @property
+    def row_size(self) -> float:
+        """About how many entries `take` copies for a row, on the host."""
+        return float(max(self.X.size / self.X.shape[0], np.count_nonzero(self.mean)))
 
     def take(self, rows: Array) -> Any:
         taken = self.X[rows].astype(self.mean.dtype, copy=False)
@@ -43,14 +51,15 @@ class Inputs(NamedTuple):
         return taken - sparse.csr_array(self.mean[None])[np.zeros(len(rows), np.intp)]
 
 
-def dealt(network: Network, rows: Array, threads: Threads) -> list[list[Array]]:
+def dealt(network: Network, inputs: Inputs, rows: Array, threads: Threads) -> list[list[Array]]:
     """For each thread that is worth waking, chunks of rows whose passes can stay in cache."""
     if on_device(rows):
         n_chunks = -(-len(rows) * sum(network.sizes) // _DEVICE_CHUNK_ENTRIES)
         return [np.array_split(rows, min(n_chunks, len(rows)))]
     width = min(sum(network.sizes), 4 * sum(network.sizes[1:]))  # Wide rows are mostly sparse.
     count = min(threads.count, len(rows), max(len(rows) * network.ends[-1] // _LEAST_SHARE, 1))
-    n_chunks = min(-(-len(rows) * width // (count * _CHUNK_ENTRIES)), len(rows) // count)
+    fill = max(width / _CHUNK_ENTRIES, inputs.row_size / _MOST_COPIED)  # Of a chunk, by a row.
+    n_chunks = min(math.ceil(len(rows) * fill / count), len(rows) // count)
     return [np.array_split(share, n_chunks) for share in np.array_split(rows, count)]
 
 
@@ -90,6 +99,11 @@ class NetworkObjective(Objective):
     @property
     def dtype(self) -> Any:
         return self.inputs.mean.dtype
+
+    @lazy
+    def chunks(self) -> list[list[Array]]:
+        """Each thread's."""
+        return dealt(self.network, self.inputs, self.rows, self.threads)
 
     @lazy
     def ridges(self) -> Array:
@@ -202,6 +216,7 @@ class NetworkPoint(Point):
             value, total = 0.0, np.zeros_like(self.w)
             part = np.empty(len(total), f.dtype, like=total)
             for each in own:
+                heed()
                 if (result := task(each, part)) is not None:
                     value += result
                 total += part
@@ -213,9 +228,9 @@ class NetworkPoint(Point):
     @lazy
     def _kept(self) -> list[list[Pass]]:
         f = self.objective
-        few = sum(map(len, dealt(f.network, f.rows, f.threads))) <= _KEPT_CHUNKS
+        few = sum(map(len, f.chunks)) <= _KEPT_CHUNKS
         return f.threads.map(list, self._passes()) if few else []
 
     def _passes(self) -> list[Iterable[Pass]]:
         f, w = self.objective, self.w.astype(self.objective.dtype)
-        return [(f.run(w, rows) for rows in own) for own in dealt(f.network, f.rows, f.threads)]
+        return [(f.run(w, rows) for rows in own) for own in f.chunks]

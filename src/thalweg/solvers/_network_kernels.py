@@ -12,7 +12,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.losses._loss import CompiledLoss
 from thalweg.matrix._blas import multiply
-from thalweg.matrix._compile import kernel, prefetch, summing
+from thalweg.matrix._compile import helper, kernel, prefetch, summing
 from thalweg.matrix._lockstep import Pace
 from thalweg.objectives._activations import CompiledActivation
 from thalweg.solvers._terms import Rule
@@ -50,6 +50,7 @@ class Workshop(NamedTuple):
     starts: Array
     activation: CompiledActivation
     gemm: int
+    stint: int  # The most phases between two returns to Python.
     values: Array  # A row for each of a batch's.
     slopes: Array  # Likewise, in the sums that gave those values.
     tiles: Array  # For each thread, tiles as a layer and the start and stop of some of its rows.
@@ -58,11 +59,18 @@ class Workshop(NamedTuple):
     scores: Array  # and for a row's scores in float64.
 
 
+@helper
+def count_phases(steps: Steps) -> int:
+    """Two for each step, and one more to finish the last."""
+    return 2 * len(steps.rates) + 1
+
+
 @kernel
 def train(steps: Steps, lessons: Lessons, shop: Workshop, order: Array, pace: Pace) -> None:
-    """There are two phases for each step, and one more."""
+    """Go on for a stint, or until another thread keeps this one waiting."""
     me, size, count = pace.member, len(shop.values), len(shop.tiles)
-    for phase in range(pace.next_phase(), 2 * len(steps.rates) + 1):
+    first = pace.next_phase()
+    for phase in range(first, min(first + shop.stint, count_phases(steps))):
         if not pace.may_begin():
             return
         number = phase // 2
@@ -95,10 +103,9 @@ def step(steps: Steps, gradient: Array, first: int, last: int, rate: Any) -> Non
 
 @summing
 def _enter(steps: Steps, lessons: Lessons, shop: Workshop, rows: Array, me: int) -> None:
-    first, last = (
-        me * shop.starts[1] // len(shop.tiles),
-        (me + 1) * shop.starts[1] // len(shop.tiles),
-    )
+    """Copy this thread's columns of the batch, and multiply them by its rows of the first table."""
+    n_inputs, count = shop.starts[1], len(shop.tiles)
+    first, last = me * n_inputs // count, (me + 1) * n_inputs // count
     X, mean, sums = lessons.X, lessons.mean[first:last], shop.partials[me][: len(rows)]
     for i in range(len(rows)):
         coming = X[rows[min(i + _AHEAD, len(rows) - 1)]]
@@ -113,6 +120,7 @@ def _enter(steps: Steps, lessons: Lessons, shop: Workshop, rows: Array, me: int)
 
 @summing
 def _add_partials(shop: Workshop, offset: int, values: Array) -> None:
+    """The first layer's sums for the batch's rows from `offset` on, from every thread's part."""
     for i in range(len(values)):
         sums = values[i][shop.starts[1] : shop.starts[2] - 1]
         for member in range(len(shop.partials)):
@@ -129,9 +137,8 @@ def _forward(steps: Steps, shop: Workshop, values: Array) -> None:
             sums = values[i][start : middle - 1]
             for j in range(len(sums)):
                 sums[j] = shop.activation.fire(sums[j])
-        table = steps.w[steps.edges[start] : steps.edges[middle]].reshape(
-            middle - start, stop - middle
-        )
+        weights = steps.w[steps.edges[start] : steps.edges[middle]]
+        table = weights.reshape(middle - start, stop - middle)
         multiply(shop.gemm, values[:, start:middle], table, values[:, middle:stop])
 
 
@@ -139,6 +146,7 @@ def _forward(steps: Steps, shop: Workshop, values: Array) -> None:
 def _judge(
     lessons: Lessons, rows: Array, start: int, values: Array, slopes: Array, scores: Array
 ) -> None:
+    """Set the loss's slopes in the scores, whose columns begin at `start`."""
     width = len(scores) // lessons.targets.shape[1]
     for i in range(len(rows)):
         for k in range(len(scores)):
@@ -154,9 +162,8 @@ def _judge(
 def _backward(steps: Steps, shop: Workshop, values: Array, slopes: Array) -> None:
     for k in range(len(shop.starts) - 3, 0, -1):
         start, middle, stop = shop.starts[k], shop.starts[k + 1], shop.starts[k + 2] - 1
-        table = steps.w[steps.edges[start] : steps.edges[middle]].reshape(
-            middle - start, stop - middle
-        )
+        weights = steps.w[steps.edges[start] : steps.edges[middle]]
+        table = weights.reshape(middle - start, stop - middle)
         multiply(shop.gemm, slopes[:, middle:stop], table[:-1].T, slopes[:, start : middle - 1])
         for i in range(len(values)):
             outputs, own = values[i][start : middle - 1], slopes[i][start : middle - 1]
@@ -166,6 +173,7 @@ def _backward(steps: Steps, shop: Workshop, values: Array, slopes: Array) -> Non
 
 @summing
 def _learn(steps: Steps, shop: Workshop, n_rows: int, me: int, rate: Any) -> None:
+    """Step in each of this thread's tiles while its gradient is in the cache."""
     for tile in range(shop.tiles.shape[1]):
         k, first, last = shop.tiles[me, tile, 0], shop.tiles[me, tile, 1], shop.tiles[me, tile, 2]
         slopes = shop.slopes[:n_rows, shop.starts[k + 1] : shop.starts[k + 2] - 1]

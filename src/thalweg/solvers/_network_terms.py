@@ -9,13 +9,14 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix._blas import gemm_for
+from thalweg.matrix._heeding import CALL_COST
 from thalweg.matrix._lockstep import in_lockstep
 from thalweg.matrix._matrix import slices
 from thalweg.matrix._portable import beside, on_device
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._network import NetworkObjective
 from thalweg.objectives._objective import Point
-from thalweg.solvers._network_kernels import Lessons, Steps, Workshop, step, train
+from thalweg.solvers._network_kernels import Lessons, Steps, Workshop, count_phases, step, train
 from thalweg.solvers._terms import (
     MOST_SLICES,
     Position,
@@ -27,7 +28,9 @@ from thalweg.solvers._terms import (
 
 _TILE = 2**17  # Weights. Smaller tiles would stay in L2, but BLAS repacks the slopes for each.
 _LEAST_SHARE = 10**6  # Rows of a batch times weights, for a thread.
-_CALL_COST = 1e10  # The same, between two returns to Python.
+_PRODUCT_COST = 0.1  # Of a weight and a row, in the units of `Matrix`.
+_STEP_ROWS = 16  # Moving the weights costs as much as so many more rows in the batch,
+_ROW_WEIGHTS = 1000  # and a row's overhead as much as so many more weights.
 _APPRAISED = 2048  # Rows. Their loss is enough to tell divergence from progress.
 _FAINT = 1e-15  # Added to each gradient, it keeps a dead unit's numbers from becoming subnormal.
 
@@ -37,8 +40,7 @@ class NetworkTerms(Terms):
 
     def __init__(self, f: NetworkObjective, point: Point, batch_size: int | None, scaled: bool):
         self.f, self.count, self.batch_size = f, f.n_terms, default_batch(batch_size, f.n_terms)
-        most = min(self.count / MOST_SLICES, _CALL_COST / len(point.w))
-        self.slice_size = self.batch_size * math.ceil(most / self.batch_size)
+        self.slice_size = self.batch_size * math.ceil(self.count / MOST_SLICES / self.batch_size)
         order = np.random.default_rng(0).permutation(self.count)
         self._appraised = f.sample(np.sort(order[:_APPRAISED]))
         self._probe = f.sample(order[: self.batch_size]).at(point.w)
@@ -69,14 +71,13 @@ class NetworkTerms(Terms):
         rates = np.full(len(batches), rate, f.dtype)
         if hasattr(rule, "_in_unison"):
             rule = rule._in_unison(rates)
-        steps = Steps(
-            position.w, np.append(0, f.network.widths.cumsum()), self._settings, rule, rates
-        )
+        edges = np.append(0, f.network.widths.cumsum())
+        steps = Steps(position.w, edges, self._settings, rule, rates)
         if (shop := self._workshop) is not None:
             work = partial(train, steps, self._lessons, shop, rows)
             # A used pool may count a busy thread as idle, and leave a member waiting for ever.
             with Threads(len(shop.tiles)) as team:
-                in_lockstep(work, 2 * len(batches) + 1, team.count, team)
+                in_lockstep(work, count_phases(steps), team.count, team)
         else:
             gradient = np.empty_like(steps.w)
             for batch, own in zip(batches, rates, strict=True):
@@ -120,7 +121,9 @@ class NetworkTerms(Terms):
             np.empty((count, network.sizes[-1])),
         )
         activation, gemm = network.activation.compiled, gemm_for(f.dtype)
-        return Workshop(starts, activation, gemm, values, slopes, tiles, *room)
+        step_cost = _PRODUCT_COST * (self.batch_size + _STEP_ROWS) * (len(f.start) + _ROW_WEIGHTS)
+        stint = math.ceil(2 * CALL_COST / step_cost)
+        return Workshop(starts, activation, gemm, stint, values, slopes, tiles, *room)
 
 
 def _tiles(layer: int, first: int, n_rows: int, width: int, n_threads: int) -> Array:
