@@ -316,6 +316,21 @@ def test_it_warns_when_no_id_is_known():
         model.predict([("x", "y")])
 
 
+@pytest.mark.parametrize(("side", "kind"), [(0, "user"), (1, "item")])
+def test_it_warns_when_one_side_has_many_ids_and_no_known_one(side, kind):
+    model, pairs = fixed().fit(text(X), Z), text(X_TEST)
+    pairs[:, side] = X_TEST[:, side].astype(str)  # Without the leading zeros.
+    with pytest.warns(UserWarning, match=f"No {kind} id is known: training had ids like '0000'"):
+        model.predict(pairs)
+    pairs[:, side] = "new"
+    assert model.predict(pairs).std() > 0
+
+
+def test_it_warns_when_no_user_to_recommend_for_is_known():
+    with pytest.warns(UserWarning, match="No user id is known"):
+        fixed().fit(X, Z).recommend(np.arange(1000, 1020))
+
+
 def test_swapped_columns_are_refused():
     frame = pd.DataFrame(columns(X))
     with pytest.raises(ValueError, match="the other way"):
@@ -479,6 +494,9 @@ PAIRS = [(0, 0), (0, 1), (1, 0)]
         ({"loss": "poisson"}, (PAIRS, [0, 0, 0]), "no finite intercept"),
         ({"loss": "hinge"}, (PAIRS, [1, 0, 1]), "loss must be one of"),
         ({"rank": -1}, (PAIRS, [1, 2, 3]), "rank"),
+        ({"rank": 10**12}, (PAIRS, [1, 2, 3]), "rank 1,000,000,000,000 .* memory is limited"),
+        ({"rank": 10**7}, (PAIRS, [1, 2, 3]), "rank 10,000,000 to 2 users and 2 items would take"),
+        ({"loss": "proportional_odds"}, (X, np.arange(len(X))), "from 2 to 1000 labels"),
         ({"bias_C": 0}, (PAIRS, [1, 2, 3]), "bias_C"),
         ({"solver": "dca"}, (PAIRS, [1, 2, 3]), "alternating-newton"),
     ],

@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from thalweg import losses
 from thalweg.losses._proportional_odds import ProportionalOdds
+from thalweg.matrix import _matrix
 from thalweg.matrix._threads import Threads
 from thalweg.objectives import _ratings
 from thalweg.objectives._factor_weights import Factors, Shape
@@ -94,10 +95,12 @@ def test_samples_average_to_the_whole():
 
 
 @pytest.mark.parametrize("rank", [0, 3, 12])
-def test_balancing_keeps_the_scores_and_lowers_the_penalty(rank):
+def test_balancing_keeps_the_scores_and_lowers_the_penalty(rank, monkeypatch):
     f, _, point = problem(losses.Squared(), 0, rank)
+    expected = f.entries.scores(point.factors)
+    monkeypatch.setattr(_matrix, "CALL_COST", 10)  # So all is done a few rows at a time.
     after = balanced(point.factors.tables(), f.C, f.bias_C).factors()
-    assert_allclose(f.entries.scores(after), f.entries.scores(point.factors), atol=1e-7)
+    assert_allclose(f.entries.scores(after), expected, atol=1e-7)
     assert f.penalty(after.flat()) < f.penalty(point.w)
     U, V = after[:2]
     assert_allclose(U.T @ U, V.T @ V, atol=1e-7)

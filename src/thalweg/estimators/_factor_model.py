@@ -20,6 +20,7 @@ from thalweg.estimators._rating_model import RatingModel
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows, choose_rows, row_weights
 from thalweg.losses._tweedie import LogLink
+from thalweg.matrix._memory import check_memory
 from thalweg.matrix._pattern import grouped
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._factor_weights import Factors, Shape
@@ -36,6 +37,8 @@ _MOST_LEVELS = 1000  # The thresholds' Hessian is dense.
 _LEAST_SHARE = 1e-12  # Of all weight. Rounding would close the gap around a lighter level.
 _LEAST_COST = 1e-50  # A penalty's square must neither underflow nor overflow.
 _SEARCH_SHARE = 0.5  # Of max_time.
+# The least that a fit holds at its peak: for each weight, and for each pair of factors.
+_WEIGHT_BYTES, _PAIR_BYTES = 80, 128
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -149,7 +152,7 @@ class FactorModel(RatingModel):
             self.levels_, y = self._levels(y, rows.y)
             _check_middle_levels(self.levels_, np.bincount(y, weights))
         ratings = Ratings(users.codes, items.codes, y, weights)
-        self.rated_ = _marks(ratings, len(self.users_), len(self.items_))
+        self.rated_ = _rated(ratings, len(self.users_), len(self.items_))
         return ratings
 
     def _levels(self, y: Array, given: Any) -> tuple[Array, Array]:
@@ -189,6 +192,7 @@ class FactorModel(RatingModel):
 
     def _objective(self, ratings: Ratings, threads: Threads) -> FactorObjective:
         shape = Shape(len(self.users_), len(self.items_), int(self.rank))
+        _check_size(shape)
         if isinstance(self._loss(), LogLink) and not ratings.y.any():
             raise ValueError("y is 0 in every row to train on, so no finite intercept is best.")
         entries, seed = Entries.of(ratings, len(self.levels_)), as_seed(self.random_state)
@@ -240,19 +244,26 @@ class FactorModel(RatingModel):
     def _fit_users(self, count: int, ratings: Ratings) -> Factors:
         """Only the rated items take part, so that the cost does not depend on the others."""
         fitted, (items, codes) = self._factors, np.unique(ratings.items, return_inverse=True)
+        _check_size(shape := Shape(count, len(items), fitted.item_factors.shape[1]))
         V, c = fitted.item_factors[items], fitted.item_biases[items]
-        start = Factors(np.zeros((count, V.shape[1])), V, np.zeros(count), c, fitted.offsets)
+        start = Factors(np.zeros((count, shape.rank)), V, np.zeros(count), c, fitted.offsets)
         entries = Entries.of(ratings._replace(items=codes.astype(np.int32)), len(self.levels_))
         with self._threads() as threads, np.errstate(all="ignore"):
-            f = FactorObjective.of(entries, Shape(count, *V.shape), self._loss(), threads)
+            f = FactorObjective.of(entries, shape, self._loss(), threads)
             return best_users(replace(f, C=self.C_, bias_C=self.bias_C_).at(start.flat())).factors
 
     def _add_users(self, users: Array, ratings: Ratings, found: Factors) -> None:
         self.users_, sources = ids.merged(self.users_, users)
         self.user_factors_ = np.concatenate([self.user_factors_, found.user_factors])[sources]
         self.user_biases_ = np.concatenate([self.user_biases_, found.user_biases])[sources]
-        marks = _marks(ratings, len(users), len(self.items_))
-        self.rated_ = sparse.vstack([self.rated_, marks], format="csr")[sources]
+        rated = _rated(ratings, len(users), len(self.items_))
+        self.rated_ = sparse.vstack([self.rated_, rated], format="csr")[sources]
+
+
+def _check_size(shape: Shape) -> None:
+    m, n, rank = shape
+    n_bytes = _WEIGHT_BYTES * (m + n) * (rank + 1) + _PAIR_BYTES * rank**2
+    check_memory(n_bytes, f"A fit of rank {rank:,} to {m:,} users and {n:,} items", "lower rank")
 
 
 def _check_middle_levels(names: Array, totals: Array) -> None:
@@ -271,7 +282,8 @@ def _better_start(f: FactorObjective, start: Factors | None) -> FactorPoint:
         return warm if (warm := f.revived(start)).value <= f.null.value else f.null
 
 
-def _marks(ratings: Ratings, n_users: int, n_items: int) -> Any:
+def _rated(ratings: Ratings, n_users: int, n_items: int) -> Any:
+    """A CSR matrix that marks each user's items."""
     edges, (items,) = grouped(ratings.users, n_users, ratings.items)
     edges = edges.astype(sparse.get_index_dtype(maxval=len(items)))
     return sparse.csr_array((np.ones(len(items), bool), items, edges), (n_users, n_items))

@@ -27,6 +27,7 @@ from thalweg.losses._tweedie import LogLink
 from thalweg.objectives._factor_weights import Factors
 from thalweg.objectives._ratings import Entries, Ratings
 
+_MANY_STRANGERS = 10  # Distinct ids, since one new user may come with a row for every item.
 _LOSSES = settings.by_name(
     *(losses.Squared, losses.Huber, losses.SquaredEpsilonInsensitive),
     *(losses.Poisson, losses.Gamma, losses.Tweedie),
@@ -85,7 +86,8 @@ class RatingModel(Solving):
             raise ValueError(f"users must be a list of ids, but has shape {np.shape(users)}.")
         if not len(users):
             return []
-        numbers = _look_up(ids.read_ids(users, "user"), self.users_, "user")
+        numbers = (given := ids.read_ids(users, "user")).among(self.users_)
+        _remark_on_strangers("user", given, numbers, self.users_)
         found = best_items(self._factors, numbers, n, self.rated_ if exclude_rated else None)
         return [Recommendations(self.items_[top], z + self.intercept_) for top, z in found]
 
@@ -138,11 +140,14 @@ class RatingModel(Solving):
         """Of each pair's user and item, or -1."""
         check_is_fitted(self, "users_")
         given = self._read_pairs(X)
-        users = _look_up(given[0], self.users_, "user")
-        items = _look_up(given[1], self.items_, "item")
-        alike = all(map(ids.is_comparable, (self.users_, self.items_), (g[0] for g in given)))
+        known = self.users_, self.items_
+        users, items = map(ids.Ids.among, given, known)
+        alike = all(map(ids.is_comparable, known, (each.distinct for each in given)))
         if alike and max(users.max(), items.max()) < 0:
             notice("No id in X is known from training, so every prediction is the same.")
+        else:
+            _remark_on_strangers("user", given[0], users, self.users_)
+            _remark_on_strangers("item", given[1], items, self.items_)
         return users, items
 
     def _ratings(self, rows: Rows, strict: bool = True) -> Ratings:
@@ -226,10 +231,11 @@ class RatingModel(Solving):
             raise ValueError("thresholds_ is out of order")
 
 
-def _look_up(given: ids.Ids, known: Array, kind: str) -> Array:
-    if not ids.is_comparable(known, given.distinct):
+def _remark_on_strangers(kind: str, given: ids.Ids, numbers: Array, known: Array) -> None:
+    """A few new ids are usual. Many without a known one were most likely written another way."""
+    many = len(given.distinct) >= _MANY_STRANGERS
+    if (many and numbers.max() < 0) or not ids.is_comparable(known, given.distinct):
         ours, theirs = known[:1].tolist()[0], given.distinct[:1].tolist()[0]
         notice(
             f"No {kind} id is known: training had ids like {ours!r}, but these are like {theirs!r}."
         )
-    return given.among(known)

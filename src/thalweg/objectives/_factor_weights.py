@@ -6,9 +6,11 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._lanes import aligned, padded
+from thalweg.matrix._matrix import stints
 from thalweg.matrix._pattern import paired_products
 
 USERS, ITEMS = SIDES = 0, 1
+_FETCH_COST = 50  # Of a pair's two rows from anywhere in memory, in the units of `Matrix`.
 
 
 class Shape(NamedTuple):
@@ -44,8 +46,10 @@ class Factors(NamedTuple):
 
     def scores(self, users: Array, items: Array) -> Array:
         """Without any offset. A user or an item of -1 has no bias and no factors."""
-        scores = paired_products(self.user_factors, users, self.item_factors, items)
-        scores += np.where(users >= 0, self.user_biases[users], 0)
+        U, V = self[:2]
+        scores = np.where(users >= 0, self.user_biases[users], 0)
+        for part in stints(len(scores), len(scores) * (_FETCH_COST + U.shape[1])):
+            scores[part] += paired_products(U, users[part], V, items[part])
         scores += np.where(items >= 0, self.item_biases[items], 0)
         return scores
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._lanes import aligned
+from thalweg.matrix._matrix import BLAS_FLOP_COST, stints
 from thalweg.objectives._factor_weights import SIDES, Tables
 
 _VANISHED = 1e-13  # A singular value below this share of the largest is rounding error.
@@ -16,18 +17,28 @@ _VANISHED = 1e-13  # A singular value below this share of the largest is roundin
 def balanced(tables: Tables, C: float, bias_C: float) -> Tables:
     """The same scores from centred biases, and from orthogonal factors of equal size."""
     rank, offsets = tables.rank, tables.offsets
-    grams = np.array([table.T @ table for table in tables[:2]])
+    grams = np.array([sum(rows.T @ rows for rows in _pieces(table)) for table in tables[:2]])
     changes = np.array([np.eye(len(gram)) for gram in grams])
     for side in SIDES:
         change, mean = _shift(changes.mT @ grams @ changes, side, rank, bias_C / C)
         changes, offsets = changes @ change, offsets + mean
     factors = (changes.mT @ grams @ changes)[:, :rank, :rank]
     changes[:, :, :rank] = changes[:, :, :rank] @ _rotations(factors)
-    users, items = (
-        np.matmul(table, change, out=aligned(*table.shape))
-        for table, change in zip(tables[:2], changes, strict=True)
-    )
+    users, items = map(_times, tables[:2], changes)
     return Tables(users, items, offsets, rank)
+
+
+def _pieces(table: Array) -> list[Array]:
+    """Each suits one product with a square matrix."""
+    cost = 2 * table.size * table.shape[1] * BLAS_FLOP_COST
+    return [table[rows] for rows in stints(len(table), cost)]
+
+
+def _times(table: Array, change: Array) -> Array:
+    product = aligned(*table.shape)
+    for rows, out in zip(_pieces(table), _pieces(product), strict=True):
+        np.matmul(rows, change, out=out)
+    return product
 
 
 def _shift(grams: Array, side: int, rank: int, ratio: float) -> tuple[Array, float]:
