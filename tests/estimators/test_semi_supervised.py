@@ -15,6 +15,7 @@ from benchmarks.semi_supervised import SVMLIN, newsgroups, svmlin
 from thalweg import SemiSupervisedClassifier
 from thalweg.estimators._fitting import objective_of
 from thalweg.estimators._rows import Rows
+from thalweg.matrix import _memory
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._transductive import TransductiveObjective, Unlabelled
@@ -294,6 +295,16 @@ def test_solvers_race():
 def test_mistakes_are_named(settings, labels, message):
     with pytest.raises(ValueError, match=message):
         fitted(np.eye(3), labels, **settings)
+
+
+def test_sizes_beyond_memory_are_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(_memory, "_limit", lambda: 10**8)
+    (tmp_path / "wide").write_text("0 1:1\n1 2000000000:1\n-1 2:1\n")
+    data = tw.read_libsvm(tmp_path / "wide")
+    with pytest.raises(ValueError, match="2,000,000,000 features would take"):
+        fitted(data.X, data.y)
+    with pytest.raises(ValueError, match="5,000 rows for 4,999 classes would take"):
+        fitted(np.ones((5000, 1)), np.arange(5000) - 1)
 
 
 def test_a_strange_validation_label_is_named_by_its_row():

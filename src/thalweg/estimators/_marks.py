@@ -38,9 +38,8 @@ def marked(y: Array, mark: Any) -> Array:
         )
     found = np.zeros(len(y), bool)
     for spelling in _spellings(mark):
-        found |= y == (
-            spelling.encode() if y.dtype.kind == "S" and isinstance(spelling, str) else spelling
-        )
+        as_bytes = y.dtype.kind == "S" and isinstance(spelling, str)
+        found |= y == (spelling.encode() if as_bytes else spelling)
     return found
 
 
@@ -52,9 +51,8 @@ def marked_for_training(y: Array, mark: Any, weights: Array) -> Array:
     rest = y[~found & (weights > 0)]
     if len(rest) and marked(rest, 1).all():  # As a mark, -1 would leave a single class.
         return np.zeros(len(y), bool)
-    if ((zeros := marked(rest, 0)) | marked(rest, 1)).all() and 2 * zeros.sum() > np.count_nonzero(
-        weights
-    ):
+    zeros = marked(rest, 0)
+    if (zeros | marked(rest, 1)).all() and 2 * zeros.sum() > np.count_nonzero(weights):
         notice(
             "y is mostly 0, which is read as a class, and -1 as unlabelled. "
             "If the classes are ±1, give unlabeled=0."
@@ -64,8 +62,8 @@ def marked_for_training(y: Array, mark: Any, weights: Array) -> Array:
 
 def as_shares(given: Any, classes: Array) -> Array:
     """Each class's share, from a dict or from numbers in the classes' order."""
-    labels = classes.tolist()
     if isinstance(given, Mapping):
+        labels = dict.fromkeys(classes.tolist())
         if absent := [label for label in labels if label not in given]:
             raise ValueError(f"class_shares has no share for the class {absent[0]!r}.")
         if strangers := [label for label in given if label not in labels]:
