@@ -12,12 +12,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thalweg._types import Array
-from thalweg.matrix._compile import compiled_methods, formula, helper, kernel
+from thalweg.matrix._compile import helper, kernel
 from thalweg.matrix._lanes import LANES
 from thalweg.matrix._matrix import Rows
-from thalweg.matrix._packs import Packs, uncancelled
 
-_CLOSE = 1e-6  # Of ‖x‖². A smaller square has lost six digits to the expansion.
+_CANCELLED = 1e-13  # Of the sum of a centre's fractions. A smaller rest is only rounding error.
 _WHOLE_BITS = 52  # Of a sum of squares. Floats hold every whole number up to 53 bits.
 
 
@@ -35,40 +34,11 @@ class SplitCentres(NamedTuple):
         return split
 
 
-@compiled_methods
-class CheckedPacks(NamedTuple):
-    """`Packs` for sparse rows, which measure again wherever the expansion has cancelled."""
-
-    expanded: Packs
-    centres: SplitCentres
-    order: Array  # Each slot's centre.
-    row_squares: Array
-
-    def pack_width(self) -> int:
-        return LANES
-
-    def pack_squares(self, rows: Rows, i: int, pack: int, out: Array) -> None:
-        self.expanded.pack_squares(rows, i, pack, out)
-        mend(rows, i, self.row_squares[i], self.centres, self.order[pack * LANES :], out)
-
-
-@formula
-def mend(
-    rows: Rows, i: int, row_square: float, centres: SplitCentres, members: Array, squares: Array
-) -> None:
-    """Among row i's expanded squares from a pack of centres, replace those that have cancelled."""
-    least, any_close = _CLOSE * row_square, False
-    for lane in range(LANES):
-        any_close |= squares[lane] < least
-    if any_close:
-        _measure_again(rows, i, least, centres, members, squares)
-
-
 @helper
-def _measure_again(
+def measure_again(
     rows: Rows, i: int, least: float, centres: SplitCentres, members: Array, squares: Array
 ) -> None:
-    """Seldom needed, and so kept out of its caller's loop."""
+    """Among row i's squares from a pack of centres, replace those below `least`."""
     for lane in range(min(LANES, len(members))):
         if squares[lane] < least:
             squares[lane] = close_square(rows, i, centres, members[lane])
@@ -85,7 +55,10 @@ def close_square(rows: Rows, i: int, centres: SplitCentres, c: int) -> float:
         inside += (value - centre[j]) ** 2
         wholes -= whole
         fractions -= fraction
-    return float(inside + uncancelled(wholes + fractions, centres.fractions[c]) / scale / scale)
+    outside = wholes + fractions
+    if outside <= _CANCELLED * centres.fractions[c]:
+        return inside
+    return float(inside + outside / scale / scale)
 
 
 @helper

@@ -9,12 +9,10 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array
-from thalweg.matrix._close import CheckedPacks, SplitCentres
 from thalweg.matrix._compile import kernel
 from thalweg.matrix._lanes import LANES
 from thalweg.matrix._matrix import Rows, StoredMatrix, stints
 from thalweg.matrix._packs import Packs, nearest_two, packed
-from thalweg.matrix._sparse import SparseMatrix
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import as_matrix
 
@@ -50,7 +48,7 @@ class Cloud:
     def nearest(self, centres: Array, chosen: Array | None = None) -> Array:
         """The nearest centre of each chosen row, by default of all. The first wins a tie."""
         rows = self.everyone if chosen is None else chosen
-        labels, common = np.empty(len(rows), np.intp), (self.packs(centres), self.X.compiled)
+        labels, common = np.empty(len(rows), np.intp), (self._packed(centres), self.X.compiled)
         self.share(
             lambda part: _nearest(*common, rows[part], len(centres), np.empty(LANES), labels[part]),
             len(rows),
@@ -60,7 +58,7 @@ class Cloud:
 
     def squares(self, centres: Array, caps: Array | None = None) -> Array:
         """Each row's squared distance from each centre, or its cap if that is less."""
-        rows, common = self.everyone, (self.packs(centres), self.X.compiled)
+        rows, common = self.everyone, (self._packed(centres), self.X.compiled)
         limits = np.full(len(rows), math.inf) if caps is None else caps
         out = np.empty((len(rows), len(centres)))
         self.share(
@@ -91,13 +89,8 @@ class Cloud:
             worthwhile = int(cost * (part.stop - part.start) / _LEAST_SHARE_COST)
             yield part, max(1, min(worthwhile, self.threads.count))
 
-    def packs(self, centres: Array, order: Array | None = None) -> Packs:
-        """The centres as kernels take them, with centre order[s] in slot s."""
-        order = np.arange(len(centres)) if order is None else order
-        packs = packed(self.X, centres, order)
-        if not isinstance(self.X, SparseMatrix):
-            return packs
-        return CheckedPacks(packs, SplitCentres.of(centres), order, self.X.squared_norms)
+    def _packed(self, centres: Array) -> Packs:
+        return packed(self.X, centres, np.arange(len(centres)))
 
 
 @kernel

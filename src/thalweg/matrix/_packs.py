@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from thalweg._types import Array
+from thalweg.matrix._close import SplitCentres, measure_again
 from thalweg.matrix._compile import compiled_methods, formula, kernel, summing
 from thalweg.matrix._dense import DenseMatrix
 from thalweg.matrix._lanes import LANES, aligned, filled, load, padded, store
@@ -13,7 +14,7 @@ from thalweg.matrix._matrix import Rows, StoredMatrix
 from thalweg.matrix._sparse import SparseMatrix
 
 _LEAST_LONG_ROW = 64  # Columns. From here a loop along one row repays adding up its lanes.
-_CANCELLED = 1e-13  # Of ‖x‖². A smaller ‖x‖² - 2x·c + ‖c‖² is only rounding error.
+_CLOSE = 1e-6  # Of ‖x‖². A smaller ‖x‖² - 2x·c + ‖c‖² has lost six digits.
 
 
 class Packs(Protocol):
@@ -65,6 +66,9 @@ class _SparsePacks(NamedTuple):
     table: Array
     centre_squares: Array
     row_squares: Array
+    reach: float  # A row with a larger square is close to no centre. Most sparse rows have one.
+    centres: SplitCentres
+    order: Array  # Each slot's centre.
 
     def pack_width(self) -> int:
         return LANES
@@ -75,8 +79,12 @@ class _SparsePacks(NamedTuple):
             j, value = rows.entry(i, place)
             dots = dots + filled(value) * load(self.table, _start(self.table, pack, j))
         store(out, 0, filled(own) - dots - dots + load(self.centre_squares, pack * LANES))
-        for lane in range(LANES):
-            out[lane] = uncancelled(out[lane], own)
+        if own <= self.reach:
+            least, any_close = _CLOSE * own, False
+            for lane in range(LANES):
+                any_close |= out[lane] < least
+            if any_close:
+                measure_again(rows, i, least, self.centres, self.order[pack * LANES :], out)
 
 
 def pack_width(X: StoredMatrix) -> int:
@@ -93,7 +101,8 @@ def packed(X: StoredMatrix, centres: Array, order: Array) -> Packs:
     table, squares = aligned(n_slots // LANES, centres.shape[1], LANES), np.full(n_slots, math.inf)
     _interleave(centres, order, table, squares)
     if isinstance(X, SparseMatrix):
-        return _SparsePacks(table, squares, X.squared_norms)
+        reach = squares[: len(order)].max() / (1 - math.sqrt(_CLOSE)) ** 2
+        return _SparsePacks(table, squares, X.squared_norms, reach, SplitCentres.of(centres), order)
     table[-1, :, len(order) - n_slots + LANES :] = math.inf
     return _DensePacks(table)
 
@@ -112,12 +121,6 @@ def nearest_two(
             slot = pack * width + lane if square < least else slot
             least, second = min(least, square), min(second, max(least, square))
     return slot, least, second
-
-
-@formula
-def uncancelled(square: float, row_square: float) -> float:
-    """A squared distance by expansion, made exactly 0 for a row that lies on the centre."""
-    return 0.0 if square <= _CANCELLED * row_square else square
 
 
 @summing

@@ -17,7 +17,7 @@ from thalweg.matrix._cloud import Cloud
 from thalweg.matrix._compile import formula, kernel
 from thalweg.matrix._lanes import LANES
 from thalweg.matrix._matrix import Rows
-from thalweg.matrix._packs import Packs, nearest_two, pack_width
+from thalweg.matrix._packs import Packs, nearest_two, pack_width, packed
 
 _FREE_BOUNDS = 2**23  # 64 MB. Any more must take no more memory than the rows do.
 _SAFETY = 1 + 1e-9  # Stretches each move, so that rounding cannot hide a tie.
@@ -57,7 +57,7 @@ class Pruner:
         """The labels after moves of these lengths, and the share of all distances measured."""
         cloud, groups, bounds, moves = self._cloud, self._groups, self._bounds, _SAFETY * moves
         longest = np.maximum.reduceat(moves[groups.order], np.arange(0, len(moves), groups.size))
-        packs = cloud.packs(centres, groups.order)
+        packs = packed(cloud.X, centres, groups.order)
         common = packs, cloud.X.compiled, groups, _Moves(moves, longest), bounds
         counts: list[int] = []
         cloud.share(
