@@ -135,21 +135,15 @@ RAW = {
     "huge": (1e8, 0),
     "timestamps": ([86_400, 1, 1, 1], [1.7e9, 0, 0, 0]),
 }
-SHORT = {  # These stop short of a proof, and say so.
-    ("SequenceTagger", "huge"): "on separable tags the objective falls below the proof's rounding",
-}
 
 
 @pytest.mark.parametrize("name", WITH_FEATURES)
 @pytest.mark.parametrize("columns", RAW)
-def test_ordinary_raw_columns_converge(name, columns, request):
+def test_ordinary_raw_columns_converge(name, columns):
     (X, signal), (scales, offsets) = table(), RAW[columns]
     if name == "LinearOneClassSVM" and columns == "huge":
         X += 3  # Rows that surround the origin have no such model.
-    result = outcome(name, X * scales + offsets, signal)
-    if reason := SHORT.get((name, columns)):
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
-    check_solved(result)
+    check_solved(outcome(name, X * scales + offsets, signal))
 
 
 @pytest.mark.parametrize("name", ["LinearClassifier", "TaxonomyClassifier", "LinearRanker"])

@@ -53,7 +53,8 @@ def test_weights_are_copies_and_ids_order_and_offsets_do_not_matter(loss):
     expected = model.fit(*(a.repeat(copies, axis=0) for a in (X, y)), qid=qid.repeat(copies)).coef_
     order = np.argsort(qid)
     for ids in (10**17 + qid, np.array(list("edcba"))[qid]):
-        model.fit(X[order] + [1.7e9, 0, 0, 0], y[order] - 7, copies[order], qid=ids[order])
+        moved = X[order] + [1.7e9, 0, 0, 0]
+    model.fit(moved, y[order] - 7, qid=ids[order], sample_weight=copies[order])
         assert_allclose(model.coef_, expected, atol=1e-5)
 
 

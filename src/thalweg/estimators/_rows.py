@@ -91,6 +91,14 @@ def check_at_hand(name: str, X: Any) -> None:
         )
 
 
+def check_can_travel(model: Any, validation: Rows, others: dict[str, bool]) -> None:
+    """Refuse the settings that set rows aside, which needs them at hand, and any of the others."""
+    early = model.early_stopping or any(part is not None for part in validation)
+    wanted = {'C="auto"': isinstance(model.C, str), "Early stopping": early, **others}
+    for what in filter(wanted.get, wanted):
+        raise ValueError(f"{what} {IN_MEMORY}.")
+
+
 def is_plain(given: Any, ndim: int, kinds: str) -> bool:
     """Whether it is such an array, and can be spared the checks that weigh on a small fit."""
     is_array = type(given) is np.ndarray

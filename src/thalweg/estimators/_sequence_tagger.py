@@ -20,7 +20,7 @@ from thalweg.estimators._decoding import Decoder
 from thalweg.estimators._distant_chains import fit_distant
 from thalweg.estimators._folds import DEFAULT_FOLDS, Split, check_folds, splits
 from thalweg.estimators._rollback import all_or_nothing
-from thalweg.estimators._rows import IN_MEMORY, Rows, choose_rows
+from thalweg.estimators._rows import Rows, check_can_travel, choose_rows
 from thalweg.formats._lexicon import Lexicon
 from thalweg.formats._template import Template
 from thalweg.formats._tokens import Attributes, edges_of, in_sequences
@@ -109,22 +109,12 @@ class SequenceTagger(ChainModel):
         given, validation = Rows(X, y, sample_weight), Rows(X_val, y_val, sample_weight_val)
         self.C_, self.Cs_, self.cv_scores_ = self._setting("C"), None, None
         if self._travels and is_distant(X):
-            self._check_can_travel(validation)
+            check_can_travel(self, validation, {'loss="hinge"': self.loss == "hinge"})
             fit_distant(self, given, old_classes, control)
         else:
             self._fit_in_memory(given, validation, old_classes, control)
         self._warn_if_short()
         return self
-
-    def _check_can_travel(self, validation: Rows) -> None:
-        """The hinge's solver visits single sequences, and the rest set some aside."""
-        wanted = {
-            'loss="hinge"': self.loss == "hinge",
-            'C="auto"': isinstance(self.C, str),
-            "Early stopping": self.early_stopping or any(each is not None for each in validation),
-        }
-        for what in filter(wanted.get, wanted):
-            raise ValueError(f"{what} {IN_MEMORY}.")
 
     def _fit_in_memory(
         self, given: Rows, validation: Rows, old_classes: Any, control: Control

@@ -18,7 +18,7 @@ from thalweg.estimators._fitting import Plan, Problem
 from thalweg.estimators._folds import DEFAULT_FOLDS, Split, check_folds, splits
 from thalweg.estimators._linear_model import LinearModel, check_size
 from thalweg.estimators._rollback import all_or_nothing
-from thalweg.estimators._rows import IN_MEMORY, Rows, as_scorer, choose_rows
+from thalweg.estimators._rows import Rows, as_scorer, check_can_travel, choose_rows
 from thalweg.losses import Custom, Logistic, Loss
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
@@ -113,24 +113,20 @@ class Supervised(LinearModel):
     @all_or_nothing
     def _fit(self, given: Rows, validation: Rows) -> Self:
         if self._travels and is_distant(given.X):
-            self._check_can_travel(validation)
+            check_can_travel(self, validation, self._beyond_travel())
             fit_distant(self, given)
         else:
             self._fit_in_memory(given, validation)
         self._warn_if_short()
         return self
 
-    def _check_can_travel(self, validation: Rows) -> None:
-        """Whatever sets rows aside needs them at hand, and a compiled function cannot be sent."""
-        wanted = {
-            'C="auto"': isinstance(self.C, str),
-            "Early stopping": self.early_stopping or any(each is not None for each in validation),
+    def _beyond_travel(self) -> dict[str, bool]:
+        """Calibration sets rows aside too, and a compiled function cannot be sent."""
+        return {
             "probability=True": getattr(self, "probability", False) and self._loss() != Logistic(),
             "A custom loss": isinstance(self.loss, Custom),
             "A fit on a GPU": is_gpu(getattr(self, "device", None)),
         }
-        for what in filter(wanted.get, wanted):
-            raise ValueError(f"{what} {IN_MEMORY}.")
 
     def _beyond_devices(self) -> dict[str, bool]:
         """Settings that need a kernel or a factorisation of the host's, and whether each is set."""

@@ -8,7 +8,7 @@ from scipy.linalg import blas, lapack
 
 from thalweg._types import EPSILON, Array, Operator
 from thalweg.matrix._matrix import BLAS_FLOP_COST, stints
-from thalweg.matrix._panels import cholesky
+from thalweg.matrix._panels import cholesky, eigen
 
 _LARGEST_SHIFT = 1e-3  # Rounding, even in float32, does not make an eigenvalue this negative.
 _LEAST_EIGENVALUE = 1e-8
@@ -32,7 +32,7 @@ def inverse(matrix: Array) -> Operator:
         if (solve := factored(matrix, scale)) is not None:
             return solve
         shift *= 100
-    values, vectors = np.linalg.eigh(np.nan_to_num(matrix, posinf=0, neginf=0))
+    values, vectors = eigen(np.nan_to_num(matrix, posinf=0, neginf=0))
     values = np.maximum(np.abs(values), _LEAST_EIGENVALUE)
     return lambda v: (scale * ((scale * v.T) @ vectors / values @ vectors.T)).T
 

@@ -9,9 +9,11 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from thalweg._types import Array
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._matrix import BLAS_FLOP_COST, stints
 
 _LEAST_WIDTH = 64  # A narrower panel would leave BLAS waiting for memory.
+_EIGEN_COST = 8 * BLAS_FLOP_COST
 _SLACK = 2  # Times the usual call, since wider panels are also more efficient.
 
 
@@ -57,6 +59,11 @@ def invert(L: Array) -> None:
             L[rest, part] = -(ratios.T @ L[rest, rest]).T
             L[part, rest] = L[rest, part].T
             L[part, part] = np.tril(corner) + np.tril(corner, -1).T - ratios.T @ L[rest, part]
+
+
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """Of a symmetric matrix. This cannot be cut."""
+    return interruptibly(_EIGEN_COST * len(matrix) ** 3, np.linalg.eigh, matrix)
 
 
 def _panels(length: int, flops: float) -> Iterator[slice]:

@@ -10,6 +10,9 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.matrix._compile import kernel, summing
 from thalweg.matrix._lanes import COVERED, add_products, filled, lane_sum, padded_cover
+from thalweg.matrix._matrix import stints
+
+_DEALING_COST = 20  # For each entry, which mostly misses the cache.
 
 
 class Pattern(NamedTuple):
@@ -38,7 +41,9 @@ def grouped(keys: Array, count: int, *arrays: Array) -> tuple[Array, list[Array]
     _count(keys, edges := np.zeros(count + 1, np.int64))
     results = [np.empty_like(array) for array in arrays]
     for array, result in zip(arrays, results, strict=True):
-        _deal(keys, edges.copy(), array, result)
+        cursors = edges.copy()
+        for part in stints(len(keys), _DEALING_COST * len(keys)):
+            _deal(keys[part], cursors, array[part], result)
     return edges, results
 
 

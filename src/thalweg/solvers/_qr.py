@@ -11,6 +11,7 @@ from scipy.linalg import blas, lapack
 
 from thalweg._types import EPSILON, Array, Operator
 from thalweg.matrix._blocks import reads_rows
+from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._matrix import BLAS_FLOP_COST, slices, stints
 from thalweg.objectives._hessian import ridge
 from thalweg.objectives._linear import LinearObjective
@@ -82,7 +83,8 @@ def _extended(R: Array, rows: Array) -> Array:
     """The factor of a matrix with more rows. One that is already square is updated as it is."""
     width = R.shape[1]
     if len(rows) and (missing := width - len(R)):
-        R, rows = np.asarray(np.linalg.qr(np.vstack([R, rows[:missing]]), mode="r")), rows[missing:]
+        top, rows = np.vstack([R, rows[:missing]]), rows[missing:]
+        R = np.asarray(interruptibly(_FLOP_COST * top.size * len(top), np.linalg.qr, top, "r"))
     for part in stints(len(rows), _FLOP_COST * 2 * rows.size * width):
         R = lapack.dtpqrt(0, min(width, _BLOCK), R, rows[part], overwrite_a=True)[0]
     return R
