@@ -54,7 +54,7 @@ def test_weights_are_copies_and_ids_order_and_offsets_do_not_matter(loss):
     order = np.argsort(qid)
     for ids in (10**17 + qid, np.array(list("edcba"))[qid]):
         moved = X[order] + [1.7e9, 0, 0, 0]
-    model.fit(moved, y[order] - 7, qid=ids[order], sample_weight=copies[order])
+        model.fit(moved, y[order] - 7, qid=ids[order], sample_weight=copies[order])
         assert_allclose(model.coef_, expected, atol=1e-5)
 
 
