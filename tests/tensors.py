@@ -8,9 +8,12 @@ import pytest
 from scipy import sparse
 
 torch = pytest.importorskip("torch")
+torch.set_num_threads(
+    1
+)  # On tensors this small, more would only spin while other tests need a core.
 
-# PyTorch says so once, of the first CSR tensor that a process makes.
-BETA = pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta state")
+# PyTorch says so once, of the first compressed tensor that a process makes.
+BETA = pytest.mark.filterwarnings("ignore:Sparse ... tensor support is in beta state")
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 _MAKERS = {
@@ -51,6 +54,8 @@ class AsOnGpu(torch.overrides.TorchFunctionMode):
             raise AssertionError(f"{name} without a device")
         if name != "as_tensor" and any(isinstance(each, np.ndarray) for each in _leaves(args)):
             raise AssertionError(f"{name} mixes a tensor with a NumPy array")
+        if name in ("matmul", "__matmul__") and not all(each.is_floating_point() for each in args):
+            raise AssertionError("a product of integers, which CUDA lacks")
         result = function(*args, **kwargs)
         self._count(name, args, result)
         return result

@@ -1,5 +1,7 @@
 """A device's arrays, rows and losses, each against the host's."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -29,7 +31,10 @@ def assert_close(found, expected, tolerance=1e-12):
 
 @pytest.mark.parametrize(
     "slip",
-    [np.asarray, lambda t: t.numpy(), lambda t: t + np.ones(2), lambda t: t + torch.ones(2)],
+    [
+        *(np.asarray, lambda t: t.numpy(), lambda t: t + np.ones(2), lambda t: t + torch.ones(2)),
+        lambda t: t.long() @ t.long(),
+    ],
 )
 def test_the_rules_of_a_gpu_catch_slips(slip):
     tensor = torch.ones(2)
@@ -139,6 +144,7 @@ def _repeated(X):
         lambda X: torch.tensor(X).to_sparse(),
         lambda X: torch.tensor(X).half().to_sparse_csc(),
         lambda X: torch.tensor(X).long().to_sparse_csr(),
+        lambda X: torch.tensor(X).to_sparse_bsc((4, 5)),
         _repeated,
     ],
 )
@@ -166,9 +172,14 @@ def test_a_bad_entry_is_named(kind, form, value, name):
             use()
 
 
-def _csr(starts, columns):
-    values = torch.ones(len(columns))
-    return torch.sparse_csr_tensor(starts, columns, values, (2, 2), check_invariants=False)
+def _unchecked(make, *indices):
+    return make(*indices, torch.ones(2), (2, 2), check_invariants=False)
+
+
+_csr, _csc, _coo = (
+    functools.partial(_unchecked, make)
+    for make in (torch.sparse_csr_tensor, torch.sparse_csc_tensor, torch.sparse_coo_tensor)
+)
 
 
 @pytest.mark.parametrize(
@@ -181,11 +192,22 @@ def _csr(starts, columns):
         (lambda: torch.ones(2, 2, device="meta"), "on the device cpu or cuda, not meta"),
         (lambda: _csr([0, 1, 2], [0, 2]), "a column index lies outside 0 to 1"),
         (lambda: _csr([0, 3, 2], [0, 1]), "its rows' offsets do not rise"),
+        (lambda: _csc([0, 1, 2], [0, 10**7]), "a row index lies outside 0 to 1"),
+        (lambda: _csc([0, 10**7, 2], [0, 1]), "its columns' offsets do not rise"),
+        (lambda: _coo([[0, 10**7], [0, 1]]), "a row index lies outside 0 to 1"),
+        (lambda: _coo([[0, 1], [-5, 1]]), "a column index lies outside 0 to 1"),
+        (lambda: torch.eye(2).to_sparse(1), "sparse along both of its axes"),
     ],
 )
 def test_bad_tensors_are_refused(X, message):
     with pytest.raises(ValueError, match=message):
         tw.LinearClassifier().fit(X(), [0, 1])
+
+
+def test_a_width_that_memory_cannot_hold_is_refused(monkeypatch):
+    monkeypatch.setattr("thalweg.matrix._memory._limit", lambda: 1000)
+    with pytest.raises(ValueError, match="A fit on 50 features would take at least"):
+        device_rows(sparse.csr_array((2, 50)), "cpu").matrix(intercept=True)
 
 
 def test_a_prediction_needs_the_models_columns():

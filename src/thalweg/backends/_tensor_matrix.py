@@ -7,6 +7,7 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.matrix._matrix import BLAS_FLOP_COST, Matrix, slices
+from thalweg.matrix._memory import check_weights
 from thalweg.matrix._offsets import Offsets
 from thalweg.matrix._portable import beside, on_host
 from thalweg.matrix._wrap import check_entries
@@ -26,7 +27,8 @@ class TensorMatrix(Matrix):
     @classmethod
     def wrap(cls, X: "DenseRows | SparseRows", intercept: bool) -> Self:
         """Centre X and measure its rows, which finds any NaN."""
-        width, offsets = X.shape[1], Offsets.none()
+        check_weights(width := X.shape[1])
+        offsets = Offsets.none()
         if intercept:
             offsets = Offsets.among(np.arange(width), *map(on_host, X.extremes()))
         with np.errstate(invalid="ignore"):

@@ -17,6 +17,7 @@ from thalweg.matrix._matrix import Matrix, slices
 from thalweg.matrix._portable import beside
 
 _ENTRY_COST = 0.5  # Of a dense entry, where a sparse one has 1, as on the host.
+_AXES = "row", "column"
 
 
 def as_rows(X: Any, device: Any) -> "DenseRows | SparseRows":
@@ -196,19 +197,39 @@ def _as_tensor(X: Any, device: Any) -> Tensor:
 
 
 def _canonical(X: Tensor) -> Tensor:
-    """PyTorch checks no CSR tensor by default, and its own check would stop a GPU for good."""
+    _check_structure(X)
     X = X if X.layout == torch.sparse_csr else _as_csr(X.to_sparse_coo())
-    starts, columns, (n_rows, width) = X.crow_indices(), X.col_indices(), X.shape
-    spans = len(starts) == n_rows + 1 and int(starts[-1]) == len(columns) == len(X.values())
-    if not (spans and starts[0] == 0 and starts.diff().min() >= 0):
-        raise ValueError("X is malformed: its rows' offsets do not rise from 0 to its entries.")
-    if ((columns < 0) | (columns >= width)).any():
-        raise ValueError(f"X is malformed: a column index lies outside 0 to {width - 1}.")
-    rows = _row_numbers(X)
+    rows, columns = _row_numbers(X), X.col_indices()
     if ((rows.diff() > 0) | (columns.diff() > 0)).all():
         return X
     places, options = torch.stack([rows, columns]).long(), {"check_invariants": False}
     return _as_csr(torch.sparse_coo_tensor(places, X.values(), X.shape, device=X.device, **options))
+
+
+def _check_structure(X: Tensor) -> None:
+    """PyTorch checks no sparse tensor by default, and its own check would stop a GPU for good."""
+    if X.dense_dim():
+        raise ValueError("X must be sparse along both of its axes, or along neither.")
+    if X.layout == torch.sparse_coo:
+        for axis, places in enumerate(X._indices()):  # `indices` would have to sort them first.
+            _check_places(places, axis, X.shape[axis])
+        return
+    if X.layout in (torch.sparse_csr, torch.sparse_bsr):
+        axis, starts, places = 0, X.crow_indices(), X.col_indices()
+    else:
+        axis, starts, places = 1, X.ccol_indices(), X.row_indices()
+    sizes = np.floor_divide(X.shape, X.values().shape[1:] or 1)  # In blocks, if it has any.
+    spans = len(starts) == sizes[axis] + 1 and int(starts[-1]) == len(places) == len(X.values())
+    if not (spans and starts[0] == 0 and starts.diff().min() >= 0):
+        raise ValueError(
+            f"X is malformed: its {_AXES[axis]}s' offsets do not rise from 0 to its entries."
+        )
+    _check_places(places, 1 - axis, int(sizes[1 - axis]))
+
+
+def _check_places(places: Tensor, axis: int, size: int) -> None:
+    if ((places < 0) | (places >= size)).any():
+        raise ValueError(f"X is malformed: a {_AXES[axis]} index lies outside 0 to {size - 1}.")
 
 
 def _as_csr(entries: Tensor) -> Tensor:
