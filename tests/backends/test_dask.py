@@ -2,18 +2,22 @@
 
 import os
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from distributed import Event
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import thalweg as tw
-from tests.support import make
+from tests.support import STORAGES, exact_in_float32, make
 from thalweg.backends import _dask
 from thalweg.backends._distant import as_distant
 
@@ -22,26 +26,35 @@ def rows_of(part):
     return [part.X.shape[0]]
 
 
-@pytest.mark.parametrize("loss", ["logistic", "hinge"])
-def test_a_killed_worker_does_not_lose_the_fit(client, loss):
+def test_a_killed_worker_loses_neither_of_two_fits(client):
+    """They share the kill, since a new worker takes seconds to start."""
     X, y = make(n=400)
     rows, killed = da.from_array(X, (200, -1)).persist(), []
 
-    def kill(progress):
-        if progress.iteration >= 2 and not killed:
-            holdings = client.has_what()
-            busiest = max(holdings, key=lambda worker: len(holdings[worker]))
-            killed.append(client.run(os.getpid)[busiest])
-            os.kill(killed[0], signal.SIGKILL)
+    def kill():
+        holdings = client.has_what()
+        busiest = max(holdings, key=lambda worker: len(holdings[worker]))
+        killed.append(client.run(os.getpid)[busiest])
+        os.kill(killed[0], signal.SIGKILL)
 
-    settings = {"loss": loss, "C": 0.1, "tol": 1e-9}
-    far = tw.LinearClassifier(**settings, callback=kill).fit(rows, y).report_
-    near = tw.LinearClassifier(**settings).fit(X, y).report_
+    def await_the_kill(progress):
+        if progress.iteration >= 2 and not killed:
+            both.wait(timeout=300)
+
+    def fit_there(model):
+        return model.set_params(callback=await_the_kill).fit(rows, y).report_
+
+    both = threading.Barrier(2, kill)
+    models = [tw.LinearClassifier(loss, C=0.1, tol=1e-9) for loss in ("logistic", "hinge")]
+    here = [model.fit(X, y).report_ for model in models]
+    with ThreadPoolExecutor(2) as pool:
+        there = [*pool.map(fit_there, models)]
     client.wait_for_workers(2)
     assert killed[0] not in client.run(os.getpid).values()
-    assert far.converged
-    assert far.n_iter > 2
-    assert far.objective == pytest.approx(near.objective, rel=1e-8)
+    for far, near in zip(there, here, strict=True):
+        assert far.converged
+        assert far.n_iter > 2
+        assert far.objective == pytest.approx(near.objective, rel=1e-8)
 
 
 def test_rows_stay_on_their_workers(client):
@@ -101,6 +114,54 @@ def test_chunks_of_unknown_length(client):
     for given in (labels[mask], da.from_array(y[chosen], 70), y[chosen]):
         far = tw.LinearClassifier(tol=1e-9).fit(rows[mask], given).report_
         assert far.objective == pytest.approx(near.objective, rel=1e-8)
+
+
+def test_columns_of_one_parquet_table_stay_together(client, tmp_path):
+    """Left to itself, Dask merges more partitions of a narrow selection than of a wide one."""
+    X = np.random.default_rng(0).normal(size=(80, 3))
+    table = pd.DataFrame(X, columns=[*"abc"]).assign(y=X @ [1, -2, 3])
+    dd.from_pandas(table, npartitions=4).to_parquet(tmp_path)
+    read, model = dd.read_parquet(tmp_path), tw.LinearRegressor(penalty=None)
+    for rows in (read[[*"abc"]], dd.from_pandas(table[[*"abc"]], npartitions=3)):
+        np.testing.assert_allclose(model.fit(rows, read["y"]).coef_, [1, -2, 3])
+
+
+def test_a_random_step_that_x_and_y_share_is_taken_once(client):
+    table = pd.DataFrame({"a": np.arange(40.0), "b": 0.0, "y": 2 * np.arange(40.0)})
+    mixed = dd.from_pandas(table, npartitions=2).map_partitions(pd.DataFrame.sample, frac=1)
+    model = tw.LinearRegressor(penalty=None).fit(mixed[["a"]], mixed["y"])
+    assert model.coef_ == pytest.approx([2])
+
+
+def test_each_chunk_may_be_stored_in_its_own_way(client):
+    X, y = make(n=40 * len(STORAGES))
+    pieces = np.split(X := exact_in_float32(X), len(STORAGES))
+    chunks = [
+        dask.delayed(store(each)) for store, each in zip(STORAGES.values(), pieces, strict=True)
+    ]
+    rows = da.concatenate([da.from_delayed(each, (40, 5), float) for each in chunks])
+    far, near = (tw.LinearRegressor(tol=1e-10).fit(each, y) for each in (rows, X))
+    np.testing.assert_allclose(far.coef_, near.coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("multiclass", ["joint", "ovr"])
+def test_ctrl_c_does_not_wait_for_the_workers_and_leaves_them_nothing(client, multiclass):
+    (X, y), free, blockers = make("multinomial"), Event(multiclass), []
+
+    def block_the_workers_and_press_ctrl_c(_):
+        if not blockers:
+            for worker in client.nthreads():
+                blockers.append(client.submit(free.wait, 20, workers=[worker], pure=False))
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    model = tw.LinearClassifier(multiclass=multiclass, callback=block_the_workers_and_press_ctrl_c)
+    with pytest.raises(KeyboardInterrupt) as kept:  # With its traceback, as in a notebook.
+        model.fit(da.from_array(X, 30), y)
+    free.set()
+    assert client.gather(blockers) == [True, True], "the fit has waited for them to time out"
+    assert kept.traceback
+    assert {*client.futures} == {each.key for each in blockers}
+    assert tw.LinearRegressor().fit(da.from_array(X, 30), y).report_.converged
 
 
 def test_a_fault_names_its_partition(client):

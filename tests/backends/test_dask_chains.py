@@ -79,8 +79,8 @@ def tagger(**settings):
 def test_every_form_of_token_gives_the_model_that_memory_gives(client, form):
     words, y = corpus()
     X, template = [*map(FORMS[form], words)], TEMPLATE if form == "columns" else None
-    far = tagger(template=template).fit(bag(X), bag(y))
-    assert_same(far, tagger(template=template).fit(X, y), X)
+    near = tagger(template=template).fit(X, y)  # First, or each worker would compile for itself.
+    assert_same(tagger(template=template).fit(bag(X), bag(y)), near, X)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,8 @@ def test_every_form_of_token_gives_the_model_that_memory_gives(client, form):
 )
 def test_the_settings_mean_the_same(client, settings):
     X, y = corpus()
-    assert_same(tagger(**settings).fit(bag(X), y), tagger(**settings).fit(X, y), X)
+    near = tagger(**settings).fit(X, y)
+    assert_same(tagger(**settings).fit(bag(X), y), near, X)
 
 
 @pytest.mark.parametrize("given", [bag, np.array])
@@ -139,6 +140,22 @@ def test_a_round_is_a_pass_and_a_warm_start_needs_few(client):
     assert cold.n_rounds == cold.n_passes + 4  # Three to pose the problem, and one for its scales.
     assert model.fit(bag(X[::-1]), y[::-1]).report_.n_rounds < cold.n_rounds / 2
     assert model.report_.objective == pytest.approx(cold.objective, rel=1e-6)
+
+
+def test_a_checkpoint_resumes_on_other_partitions_but_not_on_other_tags(client, tmp_path):
+    def interrupt(progress):
+        if progress.iteration == 2:
+            raise KeyboardInterrupt
+
+    (X, y), path, model = corpus(), tmp_path / "fit.ckpt", tagger(tol=1e-2)
+    with pytest.raises(KeyboardInterrupt), tw.checkpoint(path):
+        tagger(callback=interrupt).fit(bag(X), y)
+    with pytest.raises(ValueError, match="other data or settings"), tw.checkpoint(path):
+        model.fit(bag(X), [*y[:-1], ["Z", "B"]])
+    with tw.checkpoint(path):
+        report = model.fit(bag(X, (0, 15, 30)), y).report_
+    assert (report.trace[0].iteration, report.converged) == (1, True)
+    assert report.objective * (1 - report.gap) <= tagger().fit(X, y).report_.objective
 
 
 def test_a_bag_is_tagged_by_its_partitions(client):
@@ -227,7 +244,8 @@ def test_workers_read_files_as_the_command_line_reads_one(client, tmp_path, spel
         file.write_text("".join(texts[start:stop]))
     (whole := tmp_path / f"whole.{suffix}").write_text("".join(texts))
     far, near = tagger(), tagger()
-    there = _tagging.on_workers(far, client, [*map(str, files)], reading)
+    with pytest.warns(UserWarning, match=rf"without rows, such as .*1\.{suffix}, are left out"):
+        there = _tagging.on_workers(far, client, [*map(str, files)], reading)
     here, _ = _tagging.for_training(near, str(whole), None, reading)
     assert (there.y, there.roles) == (None, here.roles)
     assert_same(far.fit(there.X), near.fit(here.X, here.y, here.weight), here.X)

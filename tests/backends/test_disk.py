@@ -1,9 +1,13 @@
 """The cache of blocks, and what is resident while they are worked on."""
 
 import contextlib
+import copy
 import gc
 import gzip
 import os
+import shutil
+import signal
+import tempfile
 import threading
 from pathlib import Path
 
@@ -224,8 +228,16 @@ def test_what_a_pass_keeps_is_not_copied_by_the_next(tmp_path):
     assert view.shelf is first.shares[0].arrays[0].shelf is not new.shelf
 
 
+class Repeated(DiskBlocks):
+    """Each of the blocks is the same one, so a task need run only once."""
+
+    def _in_order(self, run_block):
+        share, total = run_block(0)
+        return ((share, copy.deepcopy(total)) for _ in self.ranges)
+
+
 def test_more_non_zeros_than_32_bits_count(tmp_path):
-    """Each of the blocks is the same one, so the loss is just a multiple of its own."""
+    """The loss is just a multiple of one block's own."""
     n_blocks, (n, d) = 2**31 // 2**22 + 1, (2**12, 2**10)
     rng = np.random.default_rng(0)
     X = sparse.csr_array(rng.random((n, d), np.float32) - np.float32(0.5))
@@ -235,7 +247,7 @@ def test_more_non_zeros_than_32_bits_count(tmp_path):
     with Threads() as threads:
         blocks = DiskBlocks([0, n], threads, tmp_path)
         (share,) = blocks.map(Part, "", X, y).shares
-        blocks = DiskBlocks(range(0, n * n_blocks + 1, n), threads, tmp_path)
+        blocks = Repeated(range(0, n * n_blocks + 1, n), threads, tmp_path)
         spread = blocks, Kept([share] * n_blocks)
         rows = OpenDataset(lambda _: contextlib.nullcontext(spread), n * n_blocks)
         far = tw.LinearClassifier(C=1e-4 / n_blocks, solver="gd").fit(rows).report_
@@ -272,6 +284,112 @@ def test_a_folder_that_cannot_be_made_is_named(file):
     (file.parent / ".thalweg-cache").touch()
     with pytest.raises(OSError, match=r"give --cache a folder.*\.thalweg-cache"):
         tw.open_dataset(file)
+
+
+def test_a_full_disk_during_a_fit_costs_neither_the_model_nor_the_cache(file, parses):
+    model = tw.LinearRegressor().fit(rows := tw.open_dataset(file))
+    before = model.coef_
+    with full_after(0), pytest.raises(OSError, match="too large"):
+        model.fit(rows, np.ones((500, 2)))
+    assert model.coef_ is before
+    assert objective(rows) == objective(tw.open_dataset(file)) == in_memory(file)
+    assert len(parses) == 1
+
+
+@contextlib.contextmanager
+def without_privilege():
+    """Root may write anywhere."""
+    own = os.geteuid()
+    os.seteuid(own or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(own)
+
+
+def test_a_read_only_folder_needs_a_cache_elsewhere(file, tmp_path):
+    with tempfile.TemporaryDirectory() as name:  # Only their owner may enter pytest's own.
+        shared = Path(shutil.copy(file, name))
+        shared.parent.chmod(0o555)
+        with without_privilege(), pytest.raises(PermissionError, match="give --cache a folder"):
+            tw.open_dataset(shared)
+        assert objective(tw.open_dataset(shared, cache=tmp_path / "a/b")) == in_memory(file)
+        assert [*shared.parent.iterdir()] == [shared]
+
+
+def test_the_umask_says_who_may_read_a_cache(file):
+    earlier = os.umask(0o027)
+    try:
+        tw.open_dataset(file)
+    finally:
+        os.umask(earlier)
+    assert cache_of(file).stat().st_mode & 0o777 == 0o640
+
+
+def test_the_cache_may_be_deleted_during_a_fit(file):
+    def delete(_):
+        shutil.rmtree(file.parent / ".thalweg-cache", ignore_errors=True)
+
+    model = tw.LinearClassifier(tol=1e-10, callback=delete).fit(tw.open_dataset(file))
+    assert model.report_.objective == in_memory(file)
+
+
+def test_the_working_folder_may_change_once_files_are_open(file, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    rows = tw.open_dataset(file.name)
+    (elsewhere := file.parent / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    assert objective(rows) == in_memory(file)
+    assert not [*elsewhere.iterdir()]
+
+
+@pytest.mark.parametrize("multiclass", ["joint", "ovr"])
+def test_ctrl_c_ends_a_fit_that_then_resumes_from_other_blocks(file, multiclass):
+    def ctrl_c(progress):
+        if progress.iteration == 3 and not heard.is_set():
+            heard.set()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    y, heard, threads = np.arange(500) % 3, threading.Event(), {*threading.enumerate()}
+    model = tw.LinearClassifier(multiclass=multiclass, solver="gd", tol=1e-8, callback=ctrl_c)
+    with pytest.raises(KeyboardInterrupt), tw.checkpoint(path := file.with_name("fit.ckpt")):
+        model.fit(tw.open_dataset(file), y)
+    assert {*threading.enumerate()} <= threads
+    with tw.checkpoint(path):
+        far = model.fit(tw.open_dataset(file, memory=SMALL), y).report_
+    assert far.trace[0].iteration >= 2 or multiclass == "ovr"  # Whose last class had not begun.
+    assert far.objective == pytest.approx(model.fit(tw.read_libsvm(file).X, y).report_.objective)
+
+
+def test_rows_without_entries_have_no_say_in_the_first_index_or_the_width(tmp_path):
+    (tmp_path / "a.svm").write_text("1\n-1\n")
+    (tmp_path / "b.svm").write_text("1 1:1 3:2\n-1 2:1\n")
+    (whole := tmp_path / "whole").write_text("1\n-1\n1 1:1 3:2\n-1 2:1\n")
+    model = tw.LinearClassifier(tol=1e-10).fit(tw.open_dataset(tmp_path / "*.svm"))
+    assert (model.index_base_, model.n_features_in_) == (1, 3)
+    assert model.report_.objective == in_memory(whole)
+    assert model.decision_function(tw.open_dataset(tmp_path / "a.svm"))[0] == model.intercept_
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("1 1:1\n-1 1:nan\n", r"rows\.svm, line 2: '1:nan'"),
+        ("1 1:1\n-1 5000000000:1\n", "line 2: '5000000000:1' has an index above"),
+        ("0.2 1:1\n0.7 1:2\n1.5 1:3\n", "continuous values such as 0.2"),
+    ],
+)
+def test_what_a_peer_would_pass_over_is_refused(file, text, words):
+    file.write_text(text)
+    with pytest.raises(ValueError, match=words):
+        objective(tw.open_dataset(file))
+
+
+def test_a_test_file_cannot_start_below_the_model_s_first_index(file):
+    model = tw.LinearClassifier().fit(tw.open_dataset(file))
+    file.write_text("1 0:1\n")
+    with pytest.raises(ValueError, match="has index 0, but the model's indices start at 1"):
+        model.predict(tw.open_dataset(file))
 
 
 def test_a_missing_file_is_told_before_anything_is_parsed_or_made(file, parses):

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
+from sklearn.exceptions import ConvergenceWarning
 
 import thalweg as tw
 from tests.support import make
@@ -74,6 +75,8 @@ def check(model, place, X, y, weights):
 def test_logistic_regression_reaches_the_optimum_from_every_place(place, kind):
     near, far = check(tw.LinearClassifier(tol=TOL), place, *problem(kind))
     assert far.classes_.tolist() == near.classes_.tolist()
+    assert {*vars(far)} - {"feature_names_in_"} == {*vars(near)}
+    assert (far.coef_.shape, far.intercept_.shape) == (near.coef_.shape, near.intercept_.shape)
     assert far.report_.n_rounds > 0
     assert near.report_.n_rounds is None
 
@@ -141,6 +144,33 @@ def test_a_block_may_lack_a_class(place):
     X, y, _ = problem("three")
     order = np.argsort(y)
     check(tw.LinearClassifier(tol=TOL), place, X[order], y[order], np.ones(N_ROWS))
+
+
+@on_disk
+@pytest.mark.parametrize("settings", [{}, {"class_weight": "balanced"}, {"multiclass": "ovr"}])
+def test_rows_without_weight_are_as_if_absent(place, settings):
+    X, y, weights = problem("three")
+    X[weights == 0], y[weights == 0] = 1e6, 7
+    model, live, given = tw.LinearClassifier(tol=TOL, **settings), weights > 0, weights.copy()
+    near, far = clone(model).fit(X[live], y[live], weights[live]), model.fit(*place(X, y, given))
+    assert far.classes_.tolist() == [0, 1, 2]
+    np.testing.assert_allclose(far.coef_, near.coef_, atol=1e-4)
+    np.testing.assert_array_equal(given, weights)
+
+
+@on_disk
+def test_a_tiny_c_leaves_the_intercept_free(place):
+    X, y = problem("two")[0], np.arange(N_ROWS) >= N_ROWS // 10
+    model = tw.LinearClassifier(C=1e-6).fit(*place(X, 1 * y, None))
+    assert model.intercept_ == pytest.approx([np.log(9)], abs=1e-4)
+
+
+@on_disk
+def test_separable_rows_without_a_penalty_are_told(place):
+    X = problem("two")[0]
+    with pytest.warns(ConvergenceWarning, match="separa"):
+        model = tw.LinearClassifier(penalty=None).fit(*place(X, 1 * (X[:, 0] > 0.1), None))
+    assert model.report_.reason == "separable"
 
 
 @on_each

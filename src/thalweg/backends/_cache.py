@@ -5,7 +5,6 @@ The index is written last, once the blocks are on disk, so a file that has one i
 
 import json
 import os
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from thalweg.backends._shelves import Desk, Extent, Shelf, writing_in
 from thalweg.formats._part import Part
 
 _MARK = b"thalweg blocks 1"
-_TAIL = 8 + len(_MARK)  # The index's length comes first.
+_LENGTH_BYTES = 8  # The index's length comes before the mark.
 _COLUMNS = "y", "weights", "offset"
 
 Parse = Callable[[], Iterable[Part]]
@@ -66,8 +65,6 @@ def cached(
 ) -> tuple[Shelf, list[Record]]:
     """The files' blocks, parsed only if the folder lacks them as they are now."""
     states = [_state(path) for path in paths if path != "-"]  # A slip in a name is told at once.
-    with writing_in(folder):
-        folder.mkdir(parents=True, exist_ok=True)
     if not all(map(os.path.isfile, paths)):  # A pipe has other rows each time.
         return _written(Shelf.nameless(folder), "", parse)
     names = [os.path.realpath(path) for path in paths]
@@ -75,7 +72,7 @@ def cached(
     path = folder / f"{Path(names[0]).name:.100}-{zlib.crc32(repr(names).encode()):08x}.blocks"
     if found := _found(path, stamp):
         return found
-    shelf = _replacing(path)
+    shelf = Shelf.replacing(path)
     try:
         return _written(shelf, stamp, parse)
     except BaseException:
@@ -88,19 +85,11 @@ def _state(path: str) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _replacing(path: Path) -> Shelf:
-    """A new file. Whoever has the earlier one open, to read or to write, still has it whole."""
-    with writing_in(path.parent):
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
-        os.replace(draft, path)  # At once, so that a kill leaves nothing under another name.
-        return Shelf(open(descriptor, "r+b"), path.parent)
-
-
 def _found(path: Path, stamp: str) -> tuple[Shelf, list[Record]] | None:
     try:
         file = (shelf := Shelf(path.open("rb"), path.parent)).file
-        end = file.seek(-_TAIL, os.SEEK_END)
-        length, mark = int.from_bytes(file.read(8), "little"), file.read()
+        end = file.seek(-_LENGTH_BYTES - len(_MARK), os.SEEK_END)
+        length, mark = int.from_bytes(file.read(_LENGTH_BYTES), "little"), file.read()
         if mark != _MARK or length > end:
             return None
         file.seek(end - length)
@@ -117,7 +106,7 @@ def _written(shelf: Shelf, stamp: str, parse: Parse) -> tuple[Shelf, list[Record
     index = json.dumps({"stamp": stamp, "start": file.tell(), "blocks": records}).encode()
     with writing_in(shelf.folder):
         os.fsync(file.fileno())
-        file.write(index + len(index).to_bytes(8, "little") + _MARK)
+        file.write(index + len(index).to_bytes(_LENGTH_BYTES, "little") + _MARK)
         file.flush()
     return shelf, records
 

@@ -2,41 +2,52 @@
 
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import compute
 from scipy import sparse
 
-from thalweg.backends._distant import check_length
-from thalweg.backends._workers import Partitioned
+from thalweg.backends._distant import argument_for, check_length
+from thalweg.backends._workers import Partitioned, pieces_of
 from thalweg.formats._part import Part
 
 
 class Collection(Partitioned):
     def __init__(self, X: Any) -> None:
-        if getattr(X, "ndim", None) != 2:
+        if not _has_axes(X, 2):
             raise ValueError(f"X must be a Dask array or data frame with two axes, not {X!r:.80}.")
-        self._X = X.rechunk({1: -1}) if isinstance(X, da.Array) else X
+        super().__init__(_in_whole_rows(X), _lengths(X))
         self._width = X.shape[1] if isinstance(X, da.Array) else None
-        self._known_lengths = _lengths(X)
 
-    def _parts(self, columns: dict[str, Any]) -> list[Any]:
-        aligned = [_pieces(self._aligned(field, each)) for field, each in columns.items()]
-        return [
-            dask.delayed(_part)(number, X, dict(zip(columns, others, strict=True)))
-            for number, (X, *others) in enumerate(zip(_pieces(self._X), *aligned, strict=True))
-        ]
-
-    def _aligned(self, field: str, column: Any) -> Any:
+    def _aligned(self, field: str, column: Any) -> list[Any]:
         """Equally many pieces whose lengths are not known are taken to match, and checked later."""
-        X = self._X
-        if isinstance(column, da.Array):
-            column = column.rechunk(dict.fromkeys(range(1, column.ndim), -1))
-        if column.npartitions == X.npartitions and not (_lengths(X) and _lengths(column)):
-            return column
-        lengths, column = _measured(X).chunks[0], _measured(column)
-        check_length(field, len(column), sum(lengths))
-        return column.rechunk({0: lengths})
+        if not _has_axes(column, 1, 2):
+            raise ValueError(
+                f"{argument_for(field)} must be an array, a series or a frame, not {column!r:.80}."
+            )
+        pieces = pieces_of(column := _in_whole_rows(column))
+        if len(pieces) == len(self._pieces) and not (self._known_lengths and _lengths(column)):
+            return pieces
+        lengths = self._known_lengths or compute(*(piece.shape[0] for piece in self._pieces))
+        check_length(field, len(column := _measured(column)), sum(lengths))
+        return pieces_of(column.rechunk({0: tuple(lengths)}))
+
+    @staticmethod
+    def _part(place: str, X: Any, columns: dict[str, Any]) -> Part:
+        part = Part(place, sparse.csr_array(X) if hasattr(X, "tocsr") else X, **columns)
+        with part.blamed():
+            for field, column in columns.items():
+                check_length(field, column.shape[0], X.shape[0])
+        return part
+
+
+def _has_axes(collection: Any, *counts: int) -> bool:
+    return isinstance(count := getattr(collection, "ndim", None), int) and count in counts
+
+
+def _in_whole_rows(collection: Any) -> Any:
+    is_table = isinstance(collection, da.Array) and collection.ndim == 2
+    return collection.rechunk({1: -1}) if is_table else collection
 
 
 def _lengths(collection: Any) -> list[int] | None:
@@ -46,19 +57,5 @@ def _lengths(collection: Any) -> list[int] | None:
 
 def _measured(collection: Any) -> Any:
     """As an array whose chunks' lengths are known."""
-    if not isinstance(collection, da.Array):
-        return collection.to_dask_array(lengths=True)
-    return collection if _lengths(collection) else collection.copy().compute_chunk_sizes()
-
-
-def _pieces(collection: Any) -> list[Any]:
-    pieces = collection.to_delayed()
-    return list(pieces.flat if isinstance(pieces, np.ndarray) else pieces)
-
-
-def _part(number: int, X: Any, columns: dict[str, Any]) -> Part:
-    part = Part(f"partition {number}", sparse.csr_array(X) if hasattr(X, "tocsr") else X, **columns)
-    with part.blamed():
-        for field, column in columns.items():
-            check_length(field, column.shape[0], X.shape[0])
-    return part
+    array = collection if isinstance(collection, da.Array) else collection.to_dask_array()
+    return array if _lengths(array) else array.copy().compute_chunk_sizes()

@@ -1,11 +1,11 @@
 """Sequences on a cluster: from a Dask bag, or from files that the workers read."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from thalweg.backends._distant import Distant, Spread, needing_dask, with_columns
+from thalweg.backends._distant import Distant, Spread, needing_dask
 from thalweg.formats._corpus import Corpus
 from thalweg.formats._part import Part
 
@@ -16,15 +16,15 @@ class DistantCorpus(Distant):
     def __init__(self, client: Any, files: list[str], read: Callable[[str], Corpus]) -> None:
         from thalweg.backends._workers import read_by  # Dask is an extra.
 
-        self._blocks, self._parts = read_by(client, files, partial(_part, read))
-        self.n_tokens = self._blocks.sum(_count_tokens, self._parts)
+        self._held = read_by(client, files, partial(_part, read))
+        with self._spread(None) as (blocks, parts):
+            self.n_tokens = blocks.sum(_count_tokens, parts)
 
     def __len__(self) -> int:
-        return int(self._blocks.ranges[-1].stop)
+        return sum(self._held.lengths)
 
-    @contextlib.contextmanager
-    def _spread(self, n_jobs: int | None, **columns: Any) -> Iterator[Spread]:
-        yield self._blocks, with_columns(self._blocks, self._parts, columns)
+    def _spread(self, n_jobs: int | None, **columns: Any) -> AbstractContextManager[Spread]:
+        return self._held._spread(n_jobs, **columns)
 
 
 def as_distant_sequences(X: Any) -> Distant:

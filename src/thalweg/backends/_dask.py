@@ -11,8 +11,9 @@ import functools
 import itertools
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import dask
 import numpy as np
@@ -20,27 +21,39 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, Future, KilledWorker
 
+from thalweg.backends._distant import DistantBlocks
 from thalweg.formats._part import Part
-from thalweg.matrix._blocks import Blocks, Kept, Share, Sum, add
+from thalweg.matrix._blocks import Kept, Share, Sum, add
 from thalweg.matrix._matrix import slices
 from thalweg.matrix._threads import serial_blas
 
 _FAN_IN = 8  # Partial sums that one task adds. Each level of the tree costs a few milliseconds.
-_CONFIGURING = threading.Lock()  # Dask's settings are global.
+_SUBMITTING = threading.Lock()  # One for all fits, since Dask's settings are global.
 
 
-class DaskBlocks(Blocks):
+class DaskBlocks(DistantBlocks):
     """A share of a `Kept` is a future. Only a sum is waited for, which makes a round.
 
     Each task also depends on its block's `anchor`, whose size keeps it on that block's worker.
     """
 
-    distant = True
     latency = 3e7
 
     def __init__(self, client: Client, anchors: Sequence[Future], lengths: Sequence[int]) -> None:
         super().__init__([0, *itertools.accumulate(lengths)])
         self._client, self._anchors = client, anchors
+        self._futures = weakref.WeakSet[Future]()
+        self._ended = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Wake any thread that still waits, and free the workers even if a traceback is kept."""
+        with _SUBMITTING:
+            self._ended = True
+            for future in self._futures:
+                future.release()
 
     def run(
         self, task: Callable[..., tuple[Share, Sum]], *arguments: Any
@@ -75,11 +88,13 @@ class DaskBlocks(Blocks):
 
     def _submit(self, graph: "_Graph", wanted: list[TaskRef]) -> list[Future]:
         # Dask would advise scattering a large model's weights, but then they could be lost.
-        with (
-            _CONFIGURING,
-            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}),
-        ):
-            return list(self._client.get(graph.tasks, [each.key for each in wanted], sync=False))
+        quiet = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+        with _SUBMITTING, dask.config.set(quiet):
+            if self._ended:
+                raise concurrent.futures.CancelledError
+            futures = list(self._client.get(graph.tasks, [each.key for each in wanted], sync=False))
+            self._futures.update(futures)
+        return futures
 
     def _awaited(self, total: Future) -> Any:
         self.n_rounds += 1

@@ -17,7 +17,7 @@ from thalweg.backends._budget import DEFAULT_MEMORY, Budget
 from thalweg.backends._cache import cached
 from thalweg.backends._disk import DiskBlocks
 from thalweg.backends._distant import Distant, Spread, with_columns
-from thalweg.formats._layout import Layout, remark_on_empty
+from thalweg.formats._layout import Layout
 from thalweg.formats._part import Part
 from thalweg.matrix._blocks import Kept
 from thalweg.matrix._threads import Threads
@@ -122,7 +122,7 @@ def on_disk(
 ) -> OpenDataset:
     layout.are_tables(files)  # Before any is looked for.
     beside = Path(files[0]).parent if os.path.isfile(files[0]) else Path()  # Not in /dev/fd.
-    folder = beside / _CACHE if cache is None else Path(cache)
+    folder = (beside / _CACHE if cache is None else Path(cache)).absolute()
     parse = partial(layout.parts, files, budget.block, budget.threads(None))
     shelf, records = cached(files, repr((layout, budget.block)), folder, parse)
     edges = [0, *itertools.accumulate(record.shape[0] for record in records)]
@@ -139,13 +139,8 @@ def on_disk(
 def on_workers(client: Any, files: list[str], layout: Layout) -> OpenDataset:
     from thalweg.backends._workers import read_by  # Dask is an extra.
 
-    spread = read_by(client, files, (layout if "-" in files else layout.settled(files)).whole)
-    blocks, parts = spread
-    if len(blocks.ranges) < len(files):
-        filled = {*blocks.sum(_place, parts)}
-        remark_on_empty([file for file in files if os.path.abspath(file) not in filled])
-    n_rows = blocks.ranges[-1].stop
-    return OpenDataset(lambda _: contextlib.nullcontext(spread), n_rows, layout.index_base)
+    held = read_by(client, files, (layout if "-" in files else layout.settled(files)).whole)
+    return OpenDataset(held._spread, sum(held.lengths), layout.index_base)
 
 
 def files_of(paths: Paths) -> list[str]:
@@ -159,10 +154,6 @@ def files_of(paths: Paths) -> list[str]:
     if not files:
         raise ValueError("paths must name at least one file.")
     return files
-
-
-def _place(part: Part) -> list[str]:
-    return [part.place]
 
 
 def _copied(part: Part, field: str) -> list[Any]:

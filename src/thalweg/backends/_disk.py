@@ -5,24 +5,24 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from thalweg.backends._distant import DistantBlocks
 from thalweg.backends._shelves import Desk, Packed, Shelf
-from thalweg.matrix._blocks import Blocks, Kept, Share, Sum, add
+from thalweg.matrix._blocks import Kept, Share, Sum, add
 from thalweg.matrix._matrix import slices
 from thalweg.matrix._threads import Threads
 
 _BLOCK_COST = 3e5  # Of mapping a block's arrays and handing it to a thread.
 _LEAST_ROWS = 256  # With fewer, a block is all overhead.
+_FLOAT_BYTES = 8
 
 
-class DiskBlocks(Blocks):
+class DiskBlocks(DistantBlocks):
     """A share of a `Kept` is a function that fetches its value onto a `Desk`.
 
     What a pass keeps goes to one file without a name.
     """
-
-    distant = True
 
     def __init__(
         self, edges: Sequence[int], threads: Threads, folder: Path, block_bytes: int = sys.maxsize
@@ -54,15 +54,15 @@ class DiskBlocks(Blocks):
 
     def cut(
         self, kept: Kept[Share], take: Callable[[Share, slice], Share], n_scores: int
-    ) -> tuple["DiskBlocks", Kept[Share]]:
-        """The same rows in blocks whose scores fit too. A parser cannot know how many."""
-        most = max(self._block_bytes // (8 * n_scores), _LEAST_ROWS)
+    ) -> tuple[Self, Kept[Share]]:
+        """The parser has cut them by their entries alone, since it cannot know the classes."""
+        most = max(self._block_bytes // (_FLOAT_BYTES * n_scores), _LEAST_ROWS)
         edges, shares = [0], []
         for whole, share in zip(self.ranges, kept.shares, strict=True):
             for rows in slices(whole.stop - whole.start, most):
                 edges.append(whole.start + rows.stop)
                 shares.append(lambda desk, share=share, rows=rows: take(share(desk), rows))
-        blocks = DiskBlocks(edges, self._threads, self._folder, self._block_bytes)
+        blocks = type(self)(edges, self._threads, self._folder, self._block_bytes)
         blocks.n_rounds = self.n_rounds
         return blocks, Kept(shares)
 

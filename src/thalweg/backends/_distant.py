@@ -1,20 +1,34 @@
 """What rows on disk and rows on a cluster have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from thalweg._checks import needing
 from thalweg.formats._part import Part
-from thalweg.matrix._blocks import Blocks, Kept
-
-Spread = tuple[Blocks, Kept[Part]]
+from thalweg.matrix._blocks import Blocks, Kept, Share
 
 needing_dask = partial(needing, "dask[distributed]", "Fits on a cluster", extra="dask")
+
+
+class DistantBlocks(Blocks):
+    """They serve one fit or one prediction, so `n_rounds` is its own."""
+
+    distant = True
+
+    def cut(
+        self, kept: Kept[Share], take: Callable[[Share, slice], Share], n_scores: int
+    ) -> tuple[Self, Kept[Share]]:
+        """The same rows in blocks that have room for so many scores each, if there is a budget."""
+        return self, kept
+
+
+Spread = tuple[DistantBlocks, Kept[Part]]
 
 
 class Distant(ABC):

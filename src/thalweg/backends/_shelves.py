@@ -7,6 +7,7 @@ they are views of one already: so a new value that holds a block's rows does not
 import contextlib
 import mmap
 import pickle
+import secrets
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -31,7 +32,18 @@ class Shelf:
     def nameless(cls, folder: Path) -> Self:
         """Not even a kill leaves its file behind."""
         with writing_in(folder):
+            folder.mkdir(parents=True, exist_ok=True)  # A cache may be deleted at any time.
             return cls(tempfile.TemporaryFile(dir=folder), folder)
+
+    @classmethod
+    def replacing(cls, path: Path) -> Self:
+        """A new file. Whoever has the earlier one open, to read or to write, still has it whole."""
+        with writing_in(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(secrets.token_hex(8))
+            shelf = cls(draft.open("x+b"), path.parent)
+            draft.replace(path)  # At once, so that a kill leaves nothing under another name.
+        return shelf
 
     def put(self, content: Any) -> "Extent":
         """Add contiguous bytes. One thread at a time may."""

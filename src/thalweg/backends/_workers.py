@@ -1,17 +1,22 @@
 """Finding or starting a cluster, and getting rows onto its workers."""
 
 import contextlib
+import itertools
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
+import dask
+import numpy as np
 from distributed import Client, Future, LocalCluster, default_client
 
 from thalweg._checks import notice
 from thalweg.backends._dask import DaskBlocks, noticing_loss
 from thalweg.backends._distant import Distant, Spread, is_distant, with_columns
+from thalweg.formats._layout import remark_on_empty
 from thalweg.formats._part import NoRowsError, Part
 from thalweg.matrix._blocks import Kept
 
@@ -40,14 +45,52 @@ def some_client() -> Iterator[Client]:
         yield client
 
 
+@dataclass(eq=False)
+class Held(Distant):
+    """`Part`s that a cluster's workers hold, for any number of fits."""
+
+    client: Client
+    parts: list[Future]
+    lengths: list[int]
+
+    @classmethod
+    def of(cls, client: Client, parts: list[Future], lengths: list[int] | None = None) -> Self:
+        with noticing_loss():
+            lengths = lengths or client.gather(client.map(_length, parts))
+        if not any(lengths):
+            raise ValueError("X has no rows.")
+        return cls(client, parts, lengths)
+
+    @contextlib.contextmanager
+    def _spread(self, n_jobs: int | None, **columns: Any) -> Iterator[Spread]:
+        filled = [*itertools.compress(self.parts, self.lengths)]
+        with DaskBlocks(self.client, filled, [*filter(None, self.lengths)]) as blocks:
+            yield blocks, with_columns(blocks, Kept(filled), columns)
+
+
 class Partitioned(Distant):
     """A Dask collection. Its parts are computed once, unless persisted, and held for the fit."""
 
-    _known_lengths: list[int] | None = None
+    def __init__(self, X: Any, known_lengths: list[int] | None = None) -> None:
+        self._pieces, self._known_lengths = pieces_of(X), known_lengths
 
     @abstractmethod
+    def _aligned(self, field: str, column: Any) -> list[Any]:
+        """Another collection's delayed piece for each of X's."""
+
+    @staticmethod
+    @abstractmethod
+    def _part(place: str, X: Any, columns: dict[str, Any]) -> Part:
+        """On a worker, from one piece of each."""
+
     def _parts(self, columns: dict[str, Any]) -> list[Any]:
         """A delayed `Part` for each block, with these columns, which are Dask's too."""
+        aligned = {field: self._aligned(field, each) for field, each in columns.items()}
+        part = dask.delayed(self._part)
+        return [
+            part(f"partition {k}", X, {field: pieces[k] for field, pieces in aligned.items()})
+            for k, X in enumerate(self._pieces)
+        ]
 
     @contextlib.contextmanager
     def _spread(self, n_jobs: int | None, **columns: Any) -> Iterator[Spread]:
@@ -56,28 +99,34 @@ class Partitioned(Distant):
         with some_client() as client:
             with client.as_current():
                 parts = client.compute(self._parts(far))
-            blocks, kept = spread_over(client, parts, self._known_lengths)
-            yield blocks, with_columns(blocks, kept, near)
+            try:
+                with Held.of(client, parts, self._known_lengths)._spread(n_jobs, **near) as spread:
+                    yield spread
+            finally:  # A traceback that is kept, as a notebook does, must not hold the rows.
+                for part in parts:
+                    part.release()
 
 
-def spread_over(client: Client, parts: list[Future], lengths: list[int] | None = None) -> Spread:
-    """The blocks of these `Part`s, without the empty ones."""
-    with noticing_loss():
-        counts = lengths or client.gather(client.map(_length, parts))
-    filled = [part for part, count in zip(parts, counts, strict=True) if count]
-    if not filled:
-        raise ValueError("X has no rows.")
-    return DaskBlocks(client, filled, [count for count in counts if count]), Kept(filled)
+def pieces_of(collection: Any) -> list[Any]:
+    """Its partitions or chunks, delayed.
+
+    Optimised apart, X and y would each repeat the steps that they share, such as a random shuffle,
+    and would each merge a Parquet table's partitions in their own way.
+    """
+    pieces = collection.to_delayed(optimize_graph=False)
+    return list(pieces.flat if isinstance(pieces, np.ndarray) else pieces)
 
 
-def read_by(client: Client, files: list[str], read: Callable[[str], Part]) -> Spread:
+def read_by(client: Client, files: list[str], read: Callable[[str], Part]) -> Held:
     """A block for each file, which the workers must find where this process does."""
     if "-" in files:
         raise ValueError("Workers cannot read standard input: give them files.")
     if len(files) < (n_workers := len(client.nthreads())):
         notice(f"A worker reads whole files, so only {len(files)} of {n_workers} will have rows.")
     paths = [*map(os.path.abspath, files)]
-    return spread_over(client, client.map(partial(_unless_empty, read), paths, pure=False))
+    held = Held.of(client, client.map(partial(_unless_empty, read), paths, pure=False))
+    remark_on_empty([file for file, length in zip(files, held.lengths, strict=True) if not length])
+    return held
 
 
 def _unless_empty(read: Callable[[str], Part], file: str) -> Part:

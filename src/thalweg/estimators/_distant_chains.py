@@ -76,10 +76,9 @@ def fit_distant(model: "SequenceTagger", given: Rows, old_classes: Any, control:
     source = as_distant_sequences(given.X)
     spread = source._spread(model.n_jobs, y=_as_column(given.y), weights=given.weights)
     with model._threads(), spread as (blocks, parts):
-        n_before = blocks.n_rounds
         f, lexicon = _pose(model, blocks, parts)
         model._set_weights(lexicon, f.pairs, model._solve(f, lexicon, old_classes, control))
-        model.report_ = replace(model.report_, n_rounds=blocks.n_rounds - n_before)
+        model.report_ = replace(model.report_, n_rounds=blocks.n_rounds)
 
 
 def _as_column(y: Any) -> Any:
@@ -142,9 +141,8 @@ def _number(block: _Block, names: Texts, classes: Array) -> tuple[_Numbered, Any
     places, codes = places_among(names, attributes.lexicon), tagged.tag_codes(tags, classes)
     by_token = np.repeat(weights, np.diff(edges))
     own = tagged.pair_counts(attributes, codes, by_token, len(classes)).tocoo()
-    counts = sparse.csr_array(
-        (own.data, (places[own.row], own.col)), (len(names.starts), len(classes))
-    )
+    shape = len(names.starts), len(classes)
+    counts = sparse.csr_array((own.data, (places[own.row], own.col)), shape)
     rows = attributes.rows._replace(indices=places[attributes.rows.indices])
     return _Numbered(rows, edges, codes, weights), counts
 

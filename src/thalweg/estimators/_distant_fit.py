@@ -15,7 +15,6 @@ from scipy import sparse
 from sklearn.base import is_classifier
 
 from thalweg._types import Array
-from thalweg.backends._disk import DiskBlocks
 from thalweg.backends._distant import as_distant
 from thalweg.estimators import _labels as labels
 from thalweg.estimators._amounts import absorbed, check_targets
@@ -89,7 +88,6 @@ def fit_distant(model: Any, given: Rows) -> None:
     source, columns = as_distant(given.X), {"y": given.y, "weights": given.weights}
     spread = source._spread(model.n_jobs, **columns, offset=given.extra)
     with model._threads() as threads, spread as (blocks, parts):
-        n_before = blocks.n_rounds
         features = Features.learn(model, blocks, parts, source._width)
         loss, intercept = None if is_classifier(model) else model._loss(), model._has_intercept
         rows, surveys = blocks.run(_survey, parts, features, intercept, loss)
@@ -102,7 +100,7 @@ def fit_distant(model: Any, given: Rows) -> None:
         model._settle_C(X, read := model._read(digest, training=True), control, threads)
         plan, problems = model._pose(X, read, control)
         plan = model._before_solving(plan, read, early=False)
-        if isinstance(blocks, DiskBlocks) and loss is None:
+        if loss is None:
             blocks, rows = blocks.cut(rows, _Block.within, math.prod(plan.score_shape))
         factors = plan.costs / np.where(digest.weights > 0, digest.weights, 1)
         for k, problem in enumerate(problems):
@@ -110,7 +108,7 @@ def fit_distant(model: Any, given: Rows) -> None:
             objective = functools.partial(_objective, blocks, rows, plan, aim)
             problems[k] = problem._replace(elsewhere=objective)
         model._solve(plan, model._started(plan, problems, old), threads)
-        model.report_ = replace(model.report_, n_rounds=blocks.n_rounds - n_before)
+        model.report_ = replace(model.report_, n_rounds=blocks.n_rounds)
     model.n_samples_seen_ = int(counts[read.weights > 0].sum())
     if loss is not None:
         model.with_offset_ = surveys[0].with_offset
@@ -143,7 +141,7 @@ def _objective(blocks: Blocks, rows: Kept[_Block], plan: Plan, aim: Aim) -> Line
 
 
 def _best_amount(blocks: Blocks, shards: Kept[Shard]) -> Array:
-    """It lies among the blocks' own."""
+    """The best constant score of all rows. The search starts from the blocks' own."""
     own = [each for each in blocks.sum(_own_constant, shards) if math.isfinite(each)]
     slope = functools.cache(functools.partial(blocks.sum, _slope, shards))
     return np.asarray(rising_root(slope, min(own), max(own)))
@@ -201,9 +199,9 @@ def _shard(block: _Block, loss: Loss, aim: Aim) -> tuple[Shard, list[Profile]]:
 
 
 def _own_constant(shard: Shard) -> list[float]:
-    return (
-        [float(shard.loss.best_constant(shard.targets, shard.costs))] if shard.costs.any() else []
-    )
+    if not shard.costs.any():
+        return []
+    return [float(shard.loss.best_constant(shard.targets, shard.costs))]
 
 
 def _slope(shard: Shard, score: float) -> float:

@@ -19,6 +19,7 @@ _CHEAP_HESSIAN = 3.0  # Passes. Newton's method needs about a quarter of L-BFGS'
 _NEWTON_STEPS = 8  # About what it would need from anywhere.
 _MEMORY, _LEAST_MEMORY = 30, 5  # Against 10 steps, 30 save a third of the iterations.
 _REMEMBERED_BYTES = 2**27
+_STEP_BYTES = 16  # For each weight: its move, and its gradient's change.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class FewRounds(Solver):
 
 def long_memory(n_weights: int) -> int:
     """As many steps as are worth remembering when a pass is dear, and as there is room for."""
-    return int(np.clip(_REMEMBERED_BYTES // (16 * n_weights), _LEAST_MEMORY, _MEMORY))
+    return int(np.clip(_REMEMBERED_BYTES // (_STEP_BYTES * n_weights), _LEAST_MEMORY, _MEMORY))
 
 
 def _guess(point: Point) -> float | None:
