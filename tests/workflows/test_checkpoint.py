@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import itertools
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -208,6 +209,21 @@ def test_a_full_disk_does_not_end_the_fit(monkeypatch):
             assert linear().fit(*BINARY).report_.converged
 
 
+def test_a_full_disk_leaves_the_earlier_checkpoint_and_nothing_else(fit, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fit(model := linear(solver="gd"), BINARY, failing_at=5)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.warns(UserWarning, match=r"fit\.ckpt could not be saved: No space left"):
+            fit(model, BINARY, failing_at=3)
+        with pytest.raises(OSError, match=r"No space left.*new"), tw.checkpoint("new"):
+            pytest.fail("the work has begun")
+    assert [*Path().iterdir()] == [PATH]
+    assert fit(model, BINARY)[0].report_.trace[0].iteration == 4
+
+
 def test_the_duals_of_rows_that_are_not_in_memory_stay_where_they_are(monkeypatch):
     starts = []
     monkeypatch.setattr(_driver._Run, "_begin", lambda self: starts.append(self.latest))
@@ -225,3 +241,17 @@ def test_minimize_under_constraints_is_left_out():
         result = tw.minimize(lambda x: x @ x, [3.0, 2.0], constraints=at_least_one)
         assert _checkpoint_file.read(PATH) == []
     assert result.x == pytest.approx([1, 0], abs=1e-5)
+
+
+def test_a_race_is_neither_kept_nor_resumed():
+    with tw.checkpoint(PATH, every=1e-9):
+        tw.compare(linear(), *BINARY, ["lbfgs"], verbose=False)
+        assert _checkpoint_file.read(PATH) == []
+
+
+def test_a_link_stays_and_its_file_is_removed(fit):
+    PATH.symlink_to(target := Path("elsewhere"))
+    fit(linear(), BINARY, failing_at=3)
+    assert target.exists()
+    fit(linear(), BINARY)
+    assert [*Path().iterdir()] == [PATH]

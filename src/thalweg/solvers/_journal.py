@@ -1,6 +1,7 @@
 """What the driver asks of whatever keeps its runs, so that another process can carry them on."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -36,10 +37,25 @@ class Entry:
 
 Journal = Callable[[Solver, Iterate, Gauge], Entry]
 
+
+def _keeping_nothing(solver: Solver, start: Iterate, gauge: Gauge) -> Entry:
+    return Entry()
+
+
 # `Threads` hands the context on, so this reaches every class and fold of every estimator.
-JOURNAL: ContextVar[Journal] = ContextVar("journal", default=lambda *_: Entry())
+JOURNAL: ContextVar[Journal] = ContextVar("journal", default=_keeping_nothing)
+
+
+@contextlib.contextmanager
+def journaled(journal: Journal | None) -> Iterator[None]:
+    """The runs in this block go to that journal. With None they are neither kept nor resumed."""
+    token = JOURNAL.set(journal or _keeping_nothing)
+    try:
+        yield
+    finally:
+        JOURNAL.reset(token)
 
 
 def is_journaled() -> bool:
     """Whether a solver's state will be kept, and so is worth a copy that is otherwise a waste."""
-    return JOURNAL.get(None) is not None
+    return JOURNAL.get() is not _keeping_nothing

@@ -17,7 +17,7 @@ from pathlib import Path
 from thalweg._checks import check_positive, notice
 from thalweg.objectives._objective import Objective, Trait
 from thalweg.solvers._gauge import Gauge
-from thalweg.solvers._journal import JOURNAL, Entry, Standing
+from thalweg.solvers._journal import Entry, Standing, journaled
 from thalweg.solvers._report import Reason
 from thalweg.solvers._solver import Iterate, Solver
 from thalweg.solvers._stationarity import KKT
@@ -42,14 +42,13 @@ def checkpoint(path: str | os.PathLike[str], every: float = DEFAULT_SECONDS) -> 
     """
     check_positive("every", every)
     keeper = _Keeper(Path(path), every)
-    token = JOURNAL.set(keeper.enter)
     try:
-        yield
+        with journaled(keeper.enter):
+            yield
     except BaseException:
         keeper.is_needed = True
         raise
     finally:
-        JOURNAL.reset(token)
         keeper.leave()
 
 
@@ -57,7 +56,7 @@ class _Keeper:
     """The runs of one block, which may be in several threads."""
 
     def __init__(self, path: Path, every: float) -> None:
-        self._path, self._every = path.absolute(), every
+        self._path, self._every = path.resolve(), every  # The file is removed, and not a link.
         self._name, self._unclaimed = os.fspath(path), read(path)
         self._entries: list[_Entry] = []
         self._lock, self._opener = threading.Lock(), threading.current_thread()
@@ -140,10 +139,9 @@ class _Entry(Entry):
 
     @property
     def record(self) -> Record:
-        standing = self.standing
-        return Record(
-            self.fingerprint, standing if isinstance(standing, Packed) else packed(standing)
-        )
+        standing = self.standing  # Read once, since the run's own thread may replace it.
+        saved = standing if isinstance(standing, Packed) else packed(standing)
+        return Record(self.fingerprint, saved)
 
     def note(self, standing: Standing) -> None:
         self.earlier = None

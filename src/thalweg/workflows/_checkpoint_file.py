@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.numpy
 
@@ -51,16 +51,7 @@ def read(path: Path) -> list[Record]:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[_HEADER_KEY])
             release, checksum = header["written_by"], header["crc32"]
-            records = [
-                Record(
-                    Fingerprint(each["settings"], each["numbers"]),
-                    Packed(
-                        each["standing"],
-                        [file.get_tensor(f"{k}.{place}") for place in range(each["n_arrays"])],
-                    ),
-                )
-                for k, each in enumerate(header["problems"])
-            ]
+            records = [_record(file, k, each) for k, each in enumerate(header["problems"])]
     except (safetensors.SafetensorError, *_DAMAGE) as error:
         raise ValueError(
             f"{path} is not a thalweg checkpoint, or is cut short: name another file."
@@ -70,6 +61,12 @@ def read(path: Path) -> list[Record]:
     if checksum != _checksum(records):
         raise ValueError(f"{path} is a damaged checkpoint: delete it to start afresh.")
     return records
+
+
+def _record(file: Any, number: int, problem: Any) -> Record:
+    arrays = [file.get_tensor(f"{number}.{place}") for place in range(problem["n_arrays"])]
+    fingerprint = Fingerprint(problem["settings"], problem["numbers"])
+    return Record(fingerprint, Packed(problem["standing"], arrays))
 
 
 def _checksum(records: Sequence[Record]) -> int:

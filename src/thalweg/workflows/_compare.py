@@ -19,6 +19,7 @@ from thalweg.estimators._linear_ranker import LinearRanker
 from thalweg.estimators._rows import Rows
 from thalweg.solvers import Report, Solver
 from thalweg.solvers._catalogue import SOLVERS, NotApplicableError, named
+from thalweg.solvers._journal import journaled
 from thalweg.workflows import _plots
 
 if TYPE_CHECKING:
@@ -162,7 +163,8 @@ def compare(
         base.callback, watch = lambda _: False, {}
 
     def fit(solver: str | Solver, watched: bool = True, **settings: Any) -> Any:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # A run that a checkpoint resumed would arrive in no time.
+        with journaled(None), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = clone(base).set_params(solver=solver, **settings)
             return model.fit(*train[:3], **queries, **watch if watched else {})
 
