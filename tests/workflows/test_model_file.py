@@ -36,6 +36,8 @@ def rewrite(path, change):
         np.array(["b", "é\t=1", "007"]),
         np.array(["b", "a", "c"], object),
         np.array([b"\xff", b"a", b""]),
+        np.array([b"a\0", b"a", b"\xff\0\0"], object),
+        np.array(["a\0", "a", "\0"], object),
         np.array([2**63 + 1, 1, 2], np.uint64),
         np.array([3, 1, 2], np.float32),
         np.array([True, False, False]),

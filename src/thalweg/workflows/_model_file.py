@@ -138,10 +138,7 @@ def _pack_setting(name: str, value: Any) -> Any:
         for part in (*value, *value.values()):
             if isinstance(part, tuple):
                 _plain(part)
-        return {
-            "keys": [_pack_labels(np.array([key])) for key in value],
-            "values": [*value.values()],
-        }
+        return {"keys": [*map(_pack_key, value)], "values": [*value.values()]}
     if isinstance(value, Bounds):
         return {"bounds": _pack_setting("", [value.lb, value.ub])}
     if isinstance(value, list | tuple | range):
@@ -211,18 +208,24 @@ def _checked_csr(name: str, shape: Any, data: Array, indices: Array, indptr: Arr
     if data.dtype not in (np.bool_, np.float32, np.float64):
         raise ValueError(f"{name} holds {data.dtype}")
     matrix = sparse.csr_array((data, indices, indptr), tuple(shape))
-    if (
-        matrix.indptr[1:] < matrix.indptr[:-1]
-    ).any():  # SciPy does not look if the last row ends at 0.
+    # SciPy does not look if the last row ends at 0.
+    if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
         raise ValueError(f"{name} has rows that end before they start")
     matrix.check_format()
     return matrix
+
+
+def _pack_key(key: Any) -> dict[str, Any]:
+    """NumPy's own types for text would drop any NUL at its end."""
+    return _pack_labels(np.array([key], object if isinstance(key, str | bytes) else None))
 
 
 def _pack_labels(labels: Array) -> dict[str, Any]:
     kind = labels.dtype.kind
     if kind == "S":
         labels = np.char.decode(labels, "latin-1")
+    elif kind == "O":
+        labels = np.vectorize(_pack_object, [object])(labels)
     values = labels.astype(np.int64) if kind in "mM" else labels
     return {"dtype": kind if kind in "SUT" else labels.dtype.name, "values": values.tolist()}
 
@@ -235,7 +238,16 @@ def _unpack_labels(packed: Any) -> Array:
         texts = np.array(values, object).ravel()
         n_bytes = 4 * len(texts) * max(map(len, texts), default=0)
         check_memory(n_bytes, "its labels", "shorten the longest")
-    return np.array([v.encode("latin-1") for v in values] if dtype.kind == "S" else values, dtype)
+    labels = np.array([v.encode("latin-1") for v in values] if dtype.kind == "S" else values, dtype)
+    return np.vectorize(_unpack_object, [object])(labels) if dtype.kind == "O" else labels
+
+
+def _pack_object(label: Any) -> Any:
+    return {"bytes": label.decode("latin-1")} if isinstance(label, bytes) else label
+
+
+def _unpack_object(label: Any) -> Any:
+    return label["bytes"].encode("latin-1") if isinstance(label, dict) else label
 
 
 def _plain(value: object) -> object:
