@@ -1,5 +1,8 @@
 """Hyper-gradients against finite differences of refits, and the criteria against plain fits."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,8 +13,10 @@ from sklearn.model_selection import KFold, LeaveOneOut, cross_val_score
 import thalweg as tw
 from tests.support import csr, make
 from thalweg.estimators._rows import Rows
+from thalweg.matrix import _memory
 from thalweg.matrix._threads import Threads
 from thalweg.tuning import _implicit
+from thalweg.workflows import _criterion
 from thalweg.workflows._criterion import Criterion
 
 X, CODES = make("multinomial", n=60, d=4)
@@ -120,3 +125,38 @@ def test_an_empty_start_is_remarked_on():
     X = np.random.default_rng(0).normal(size=(50, 3))
     with pytest.warns(UserWarning, match="nothing could be tuned"):
         tw.tune(tw.LinearRegressor(penalty="l1", C=1e-4), X, X[:, 0])
+
+
+@pytest.mark.parametrize("cv", [3, "loo"])
+def test_ctrl_c_does_not_wait_for_a_fold_to_finish(monkeypatch, cv):
+    def long_solve(point, *_):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        for _ in range(10**6):
+            point.hvp(point.w)
+        finished.append(point)
+
+    finished, threads = [], {*threading.enumerate()}
+    monkeypatch.setattr(_criterion, "leave_one_out" if cv == "loo" else "held_out", long_solve)
+    with pytest.raises(KeyboardInterrupt):
+        tw.tune(tw.LinearRegressor(n_jobs=1), X, AMOUNTS, cv=cv)
+    assert not finished
+    assert {*threading.enumerate()} <= threads
+
+
+WIDE = csr(np.eye(60, 1000))
+
+
+@pytest.mark.parametrize(
+    ("work", "message"),
+    [
+        (lambda: tw.tune(tw.LinearClassifier(), WIDE, CODES), "1,000 features with 3 weights each"),
+        (lambda: tw.tune(tw.LinearRegressor(C="auto"), WIDE, AMOUNTS, cv=20), "in 20 folds would"),
+        (lambda: tw.tune(tw.KernelRegressor(), X, AMOUNTS, "gamma"), "gamma on 60 rows would"),
+        (lambda: tw.path(tw.LinearClassifier(), WIDE, CODES), "1,000 features with 3 weights each"),
+        (lambda: tw.path(tw.LinearRegressor(), WIDE, AMOUNTS, range(1, 21)), "A path of 20 fits"),
+    ],
+)
+def test_what_cannot_fit_in_memory_is_refused(monkeypatch, work, message):
+    monkeypatch.setattr(_memory, "_limit", lambda: 80_000)  # Ten copies of one score's weights.
+    with pytest.raises(ValueError, match=message):
+        work()

@@ -1,6 +1,10 @@
 """What `tune` lowers: a validation loss, as a function of the hyperparameters."""
 
-from collections.abc import Iterator, Sequence
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +15,14 @@ from thalweg.backends._devices import DeviceRows, beyond_devices
 from thalweg.estimators._fitting import Plan, Problem, objective_of
 from thalweg.estimators._folds import Split
 from thalweg.estimators._kernel_machines import KernelMachine
+from thalweg.estimators._linear_model import check_size
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._blocks import add
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._memory import check_memory
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._linear_point import LinearPoint
+from thalweg.objectives._objective import Meter
 from thalweg.solvers._adaptive_newton import AdaptiveNewton
 from thalweg.solvers._driver import Control, solve
 from thalweg.solvers._solver import Iterate
@@ -24,6 +31,8 @@ from thalweg.workflows._knobs import Knobs, Slopes
 
 _INNER_TOL = 1e-12  # The derivatives err by about the root of this.
 _MOST_OMITTED = 5000  # Weights. Leaving one out holds a few matrices of their number squared.
+_FLOAT_BYTES = 8
+_SQUARES = 3  # The features that factor a kernel matrix, the derivatives in it, and itself.
 
 
 class Criterion:
@@ -39,69 +48,124 @@ class Criterion:
         threads: Threads,
     ) -> None:
         self.omitting, self.threads = isinstance(cv, str) and cv == "loo", threads
-        model = clone(estimator).set_params(
-            solver="auto", **{} if cv is None or self.omitting else {"cv": cv}
-        )
-        if isinstance(model.cv, Iterator):  # Both the search for C and the criterion read it.
-            model.cv = list(model.cv)
-        model._check_settings()
-        if not model._loss().smooth or model.penalty is None:
-            raise ValueError(
-                "tune needs a penalty and a smooth loss, such as squared_hinge for hinge."
-            )
+        model = _tunable(estimator, None if self.omitting else cv)
         self.rows = rows = model._checked(given, training=True, reset=True)
         if isinstance(rows.X, DeviceRows):
             raise beyond_devices("tune")
-        if isinstance(model, KernelMachine):
-            model.solver = AdaptiveNewton.name  # Which asks for features.
-        self.matrix: Matrix = model._matrix(rows, threads)
-        model.solver = "auto"
+        n_rows = len(rows.weights)
+        if isinstance(model, KernelMachine) and "gamma" in names:
+            what = f"Tuning gamma on {n_rows:,} rows"
+            check_memory(_SQUARES * _FLOAT_BYTES * n_rows**2, what, "tune it on fewer")
+        self.matrix = _features(model, rows, threads)
+        everyone = Split(np.ones(n_rows), np.arange(n_rows))
+        self.splits = [everyone] if self.omitting else model._splits(rows)
+        self._check_size(model._bare())
         model._settle_C(self.matrix, rows, Control(model.tol), threads)
         self.model, self.knobs = model._bare(), Knobs(model, rows, names, groups)
         if "gamma" in names and model._space.approximation:
             raise ValueError("gamma can be tuned only for an exact fit, without landmarks.")
-        everyone = Split(np.ones(len(rows.weights)), np.arange(len(rows.weights)))
-        self.splits = [everyone] if self.omitting else model._splits(rows)
         self.size = sum(rows.weights[split.held].sum() for split in self.splits)
         self.starts: dict[tuple[int, int], Array] = {}
 
     def __call__(self, x: Array) -> tuple[float, Array]:
-        model, rows, settings = self.model._bare(), self.rows, self.knobs.settings(x)
+        model, settings = self.model._bare(), self.knobs.settings(x)
         vars(model).update(settings, C_=settings["C"])
         if of_gram := "gamma" in settings:
-            model.solver = AdaptiveNewton.name
-            self.matrix, self.starts = model._matrix(rows, self.threads), {}
-        weights, futures = rows.weights * self.knobs.row_factors(x), []
-        for fold, (counts, held) in enumerate(self.splits):
-            shares = np.bincount(held, rows.weights[held], len(weights)) / self.size
-            plan, problems = model._pose(
-                self.matrix, rows._replace(weights=weights * counts), Control(_INNER_TOL)
-            )
-            for number, problem in enumerate(problems):
-                arguments = plan, problem, (fold, number), shares / len(problems), of_gram
-                futures.append(self.threads.submit(self._sensitivity, *arguments))
-        total = futures.pop(0).result()
-        while futures:  # One at a time, since each may hold a matrix of the rows' number squared.
-            total = add(total, futures.pop(0).result())
-        value, ridge, lasso, costs, pulls = total
+            self.matrix, self.starts = _features(model, self.rows, self.threads), {}
+        weights = self.rows.weights * self.knobs.row_factors(x)
+        value, ridge, lasso, costs, pulls = self._total(model, weights, of_gram)
         ridge, lasso = (
             part.reshape(self.matrix.n_columns, -1)[:-1].sum(axis=1) for part in (ridge, lasso)
         )
         slopes = Slopes(ridge, lasso, costs, model._gamma_slopes(pulls) if of_gram else np.zeros(0))
         return value, self.knobs.gradient(model, slopes)
 
-    def _sensitivity(
-        self, plan: Plan, problem: Problem, key: tuple[int, int], shares: Array, of_gram: bool
-    ) -> Sensitivity:
-        """With the derivatives in the logarithms of the costs."""
-        f = objective_of(plan, problem.targets(), Threads(1))
-        if self.omitting and (f.n_scores > 1 or f.size > _MOST_OMITTED):
+    def _check_size(self, model: Any) -> None:
+        """Before any search for C. Every fold keeps its weights, to start its next fit from."""
+        model.C_ = 1.0
+        plan, problems = model._pose(self.matrix, self.rows, Control(_INNER_TOL))
+        check_size(plan, problems)
+        n_weights = self.matrix.n_columns * math.prod(plan.score_shape)
+        if self.omitting and (plan.score_shape or n_weights > _MOST_OMITTED):
             raise ValueError(
                 f"cv='loo' needs one score a row and at most {_MOST_OMITTED:,} features: use folds."
             )
+        n_weights *= len(problems)
+        what = f"Tuning {n_weights:,} weights in {len(self.splits):,} folds"
+        check_memory(_FLOAT_BYTES * n_weights * len(self.splits), what, "use fewer folds")
+
+    def _total(self, model: Any, weights: Array, of_gram: bool) -> Sensitivity:
+        """Over all folds and their problems. Several take a thread each."""
+        tasks: list[Callable[[], Sensitivity]] = []
+        rows, ended = self.rows, threading.Event()
+        for fold, (counts, held) in enumerate(self.splits):
+            shares = np.bincount(held, rows.weights[held], len(weights)) / self.size
+            trained = rows._replace(weights=weights * counts)
+            plan, problems = model._pose(self.matrix, trained, Control(_INNER_TOL))
+            shares /= len(problems)
+            tasks += [
+                partial(self._sensitivity, plan, problem, (fold, number), shares, of_gram, ended)
+                for number, problem in enumerate(problems)
+            ]
+        try:
+            if len(tasks) > 1:
+                tasks = [self.threads.submit(task).result for task in tasks]
+            total = tasks.pop(0)()
+            while tasks:  # One at a time, since each may hold a matrix of the rows' number squared.
+                total = Sensitivity(*add(total, tasks.pop(0)()))
+        finally:
+            ended.set()
+        return total
+
+    def _sensitivity(
+        self,
+        plan: Plan,
+        problem: Problem,
+        key: tuple[int, int],
+        shares: Array,
+        of_gram: bool,
+        ended: threading.Event,
+    ) -> Sensitivity:
+        """With the derivatives in the logarithms of the costs."""
+        f = replace(objective_of(plan, problem.targets(), Threads(1)), meter=_Heeding(ended))
         start = Iterate(f.at(self.starts[key]) if key in self.starts else f.null)
         point = solve(plan.solver, start, plan.control)[0].point
         assert isinstance(point, LinearPoint)
         self.starts[key] = point.w
         found: Sensitivity = (leave_one_out if self.omitting else held_out)(point, shares, of_gram)
         return found._replace(costs=found.costs * plan.costs)
+
+
+class _Heeding(Meter):
+    """Ends a thread's work at its next pass, once Ctrl-C or a fault has ended the wait for it.
+
+    The driver would look only between iterations, and never in the solve for the derivatives.
+    """
+
+    def __init__(self, ended: threading.Event) -> None:
+        super().__init__()
+        self._ended = ended
+
+    def count(self, passes: float = 1.0) -> None:
+        if self._ended.is_set():
+            raise KeyboardInterrupt
+        super().count(passes)
+
+
+def _tunable(estimator: Any, cv: Any) -> Any:
+    """A checked copy, with these folds unless they are None."""
+    model = clone(estimator).set_params(solver="auto", **{} if cv is None else {"cv": cv})
+    if isinstance(model.cv, Iterator):  # Both the search for C and the criterion read it.
+        model.cv = list(model.cv)
+    model._check_settings()
+    if not model._loss().smooth or model.penalty is None:
+        raise ValueError("tune needs a penalty and a smooth loss, such as squared_hinge for hinge.")
+    return model
+
+
+def _features(model: Any, rows: Rows, threads: Threads) -> Matrix:
+    """A kernel machine factors its matrix into features only for a solver that needs them."""
+    model.solver = AdaptiveNewton.name
+    matrix: Matrix = model._matrix(rows, threads)
+    model.solver = "auto"
+    return matrix

@@ -45,14 +45,11 @@ class Knobs:
             "gamma": kernel and model.kernel == "rbf",
         }
         for name in names:
-            check_choice(
-                "For this model, each of parameters", name, [n for n in NAMES if applies[n]]
-            )
+            check_choice("For this model, each of parameters", name, [*filter(applies.get, NAMES)])
         if groups is not None and np.shape(groups) != (width,):
             raise ValueError(f"groups has shape {np.shape(groups)}, but X has {width} features.")
-        self.groups = np.unique(
-            np.arange(width) if groups is None else groups, return_inverse=True
-        )[1]
+        labels = np.arange(width) if groups is None else groups
+        self.groups = np.unique(labels, return_inverse=True)[1]
         self.model, self.rows, n_groups = model, rows, self.groups.max() + 1
         sizes = {
             "class_weight": len(getattr(model, "classes_", ())),
@@ -67,9 +64,8 @@ class Knobs:
 
     @property
     def box(self) -> Box:
-        return Box(
-            self._joined({"l1_ratio": 0.0}, -_REACH), self._joined({"l1_ratio": 1.0}, _REACH)
-        )
+        lower = self._joined({"l1_ratio": 0.0}, -_REACH)
+        return Box(lower, self._joined({"l1_ratio": 1.0}, _REACH))
 
     def firmness(self, prior: float | None) -> Array:
         """The prior on each entry. Only those that come in numbers need one."""
@@ -85,13 +81,8 @@ class Knobs:
             elif name == "l1_ratio":
                 found[name] = part.item()
             elif name == "class_weight":
-                found[name] = dict(
-                    zip(
-                        model.classes_.tolist(),
-                        (self._class_weights() * np.exp(part)).tolist(),
-                        strict=True,
-                    )
-                )
+                factors = self._class_weights() * np.exp(part)
+                found[name] = dict(zip(model.classes_.tolist(), factors.tolist(), strict=True))
             else:
                 own = model.gamma_ if name == "gamma" else self._penalty_weights(model)
                 found[name] = own * np.exp(part)[self.groups]
@@ -117,24 +108,20 @@ class Knobs:
         return np.hstack([found[name]() for name in self.sizes])
 
     def _penalty_weights(self, model: Any) -> Array:
-        return np.full(
-            len(self.groups), 1.0 if model.penalty_weights is None else model.penalty_weights, float
-        )
+        own = 1.0 if model.penalty_weights is None else model.penalty_weights
+        return np.full(len(self.groups), own, float)
 
     def _class_weights(self) -> Array:
         model, rows = self.model, self.rows
         if model.class_weight is None:
             return np.ones(len(model.classes_))
-        return class_factors(
-            model.class_weight, model.classes_, np.bincount(rows.y, rows.sample_weight)
-        )
+        totals = np.bincount(rows.y, rows.sample_weight)
+        return class_factors(model.class_weight, model.classes_, totals)
 
     def _parts(self, x: Array) -> dict[str, Array]:
-        return dict(
-            zip(self.sizes, np.split(x, np.cumsum([*self.sizes.values()])[:-1]), strict=True)
-        )
+        parts = np.split(x, np.cumsum([*self.sizes.values()])[:-1])
+        return dict(zip(self.sizes, parts, strict=True))
 
     def _joined(self, given: Mapping[str, float], otherwise: float) -> Array:
-        return np.repeat(
-            [float(given.get(name, otherwise)) for name in self.sizes], [*self.sizes.values()]
-        )
+        values = [float(given.get(name, otherwise)) for name in self.sizes]
+        return np.repeat(values, [*self.sizes.values()])

@@ -62,9 +62,8 @@ def _labels(model: Any, X: Any, y: Array) -> Metrics:
         pair = y.tolist(), model.classes_[predicted].tolist()
         results["mean_tree_distance"] = ours.mean_tree_distance(*pair, model.parents or {})
     if isinstance(model, OrdinalClassifier):
-        results["mean_level_error"] = np.mean(
-            np.abs(_levels(model, y, truth) - model._ranks[predicted])
-        )
+        errors = _levels(model, y, truth) - model._ranks[predicted]
+        results["mean_level_error"] = np.mean(np.abs(errors))
     if truth.min() < 0:
         return results
     if hasattr(model, "predict_log_proba"):
@@ -107,9 +106,8 @@ def _regression(model: Any, X: Any, y: Array, offset: Array | None) -> Metrics:
         results["r2"] = metrics.r2_score(y, predicted)
     if getattr(model, "loss", "custom") != "custom":
         check_targets(loss := model._loss(), y)
-        results["mean_loss"] = np.mean(
-            loss.evaluate(model._linear(X, offset).ravel(), y.ravel())[0]
-        )
+        scores = model._linear(X, offset)
+        results["mean_loss"] = np.mean(loss.evaluate(scores.ravel(), y.ravel())[0])
     return results
 
 

@@ -12,6 +12,7 @@ from thalweg._types import Array
 from thalweg.estimators._kernel_machines import KernelMachine
 from thalweg.estimators._network_model import NetworkModel
 from thalweg.estimators._supervised import Supervised
+from thalweg.matrix._memory import check_memory
 from thalweg.solvers import Report
 from thalweg.workflows import _plots
 
@@ -66,11 +67,19 @@ def path(estimator: Any, X: Any, y: Any, Cs: Iterable[float] | None = None, **fi
         raise ValueError(f"Cs must list at least one value of C, but is {Cs!r}.")
     for C in Cs:
         check_positive("Each of Cs", C)
-    model, fits = clone(estimator).set_params(warm_start=True), []
-    for C in Cs:
+    model, intercepts, reports = clone(estimator).set_params(warm_start=True), [], []
+    for k, C in enumerate(Cs):
         model.set_params(C=C).fit(X, y, **fit)
-        constants = getattr(model, "intercept_", getattr(model, "thresholds_", None))
-        fits.append((model.coef_, constants, model.report_))
-    coefs, intercepts, reports = zip(*fits, strict=True)
-    stacked = None if constants is None else np.array(intercepts)
-    return Path(np.array(Cs, np.float64), np.array(coefs), stacked, reports, best)
+        if k == 0:  # Only a fit tells how many weights the columns and the classes make.
+            coefs = _room_for(len(Cs), model.coef_)
+        coefs[k] = model.coef_
+        intercepts.append(getattr(model, "intercept_", getattr(model, "thresholds_", None)))
+        reports.append(model.report_)
+    stacked = None if intercepts[0] is None else np.array(intercepts)
+    return Path(np.array(Cs, np.float64), coefs, stacked, tuple(reports), best)
+
+
+def _room_for(n_fits: int, coef: Array) -> Array:
+    what = f"A path of {n_fits:,} fits with {coef.size:,} weights each"
+    check_memory(n_fits * coef.nbytes, what, "give fewer Cs")
+    return np.empty((n_fits, *coef.shape), coef.dtype)

@@ -74,9 +74,8 @@ def plot_paths(
     heights = np.ma.masked_invalid(np.apply_along_axis(_height(fun, options), -1, grid))
     # Even quantiles would waste most contours far from the valley floor.
     levels = np.unique(np.quantile(heights.compressed(), np.linspace(0.03, 1, _LEVELS) ** 2))
-    axes.contour(
-        grid[..., 0], grid[..., 1], heights, levels, colors="0.8", linewidths=0.7, zorder=0
-    )
+    across, up = np.moveaxis(grid, -1, 0)
+    axes.contour(across, up, heights, levels, colors="0.8", linewidths=0.7, zorder=0)
     axes.set(xlabel="x[0]", ylabel="x[1]")
     axes.legend()
     return _finished(figure, path)

@@ -19,7 +19,7 @@ from thalweg.solvers._advice import warn
 from thalweg.tuning._descent import descend
 from thalweg.workflows._criterion import Criterion
 
-_TINY = 1e-300
+_TINY = 1e-300  # A perfect fit's loss must still have a logarithm.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,9 +38,8 @@ class Tuning:
     losses: Array
 
     def __repr__(self) -> str:
-        return (
-            f"<Tuning of {', '.join(self.settings)}: {self.losses[0]:.4g} to {self.losses[-1]:.4g}>"
-        )
+        names = ", ".join(self.settings)
+        return f"<Tuning of {names}: {self.losses[0]:.4g} to {self.losses[-1]:.4g}>"
 
 
 def tune(
