@@ -11,6 +11,8 @@ import numpy as np
 
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
+from thalweg.matrix._cholesky import inverse
+from thalweg.matrix._heeding import heed
 
 Dual = Any
 """Dual variables, in their objective's own form. A linear model's stay with their row blocks."""
@@ -64,6 +66,7 @@ class Meter:
     passes: float = 0.0
 
     def count(self, passes: float = 1.0) -> None:
+        heed()
         self.passes += passes
         if self.whole is not None:
             self.whole.count(self.share * passes)
@@ -117,6 +120,10 @@ class Point(ABC):
         """The Hessian as a new matrix."""
         columns = np.stack([self.hvp(v) for v in np.eye(len(self.w), like=self.w)])
         return cast(Array, (columns + columns.T) / 2)
+
+    def inverse_hessian(self) -> Operator:
+        """Exact, unless the Hessian has to be made positive definite."""
+        return inverse(self.hessian())
 
     def preconditioner(self) -> Operator:
         """An approximate inverse of the Hessian, at about the cost of a few products with it."""
