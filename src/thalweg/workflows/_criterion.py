@@ -1,9 +1,7 @@
 """What `tune` lowers: a validation loss, as a function of the hyperparameters."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +20,6 @@ from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._memory import check_memory
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._linear_point import LinearPoint
-from thalweg.objectives._objective import Meter
 from thalweg.solvers._adaptive_newton import AdaptiveNewton
 from thalweg.solvers._driver import Control, solve
 from thalweg.solvers._solver import Iterate
@@ -97,59 +94,34 @@ class Criterion:
     def _total(self, model: Any, weights: Array, of_gram: bool) -> Sensitivity:
         """Over all folds and their problems. Several take a thread each."""
         tasks: list[Callable[[], Sensitivity]] = []
-        rows, ended = self.rows, threading.Event()
+        rows = self.rows
         for fold, (counts, held) in enumerate(self.splits):
             shares = np.bincount(held, rows.weights[held], len(weights)) / self.size
             trained = rows._replace(weights=weights * counts)
             plan, problems = model._pose(self.matrix, trained, Control(_INNER_TOL))
             shares /= len(problems)
             tasks += [
-                partial(self._sensitivity, plan, problem, (fold, number), shares, of_gram, ended)
+                partial(self._sensitivity, plan, problem, (fold, number), shares, of_gram)
                 for number, problem in enumerate(problems)
             ]
-        try:
-            if len(tasks) > 1:
-                tasks = [self.threads.submit(task).result for task in tasks]
-            total = tasks.pop(0)()
-            while tasks:  # One at a time, since each may hold a matrix of the rows' number squared.
-                total = Sensitivity(*add(total, tasks.pop(0)()))
-        finally:
-            ended.set()
+        if len(tasks) > 1:
+            tasks = [self.threads.submit(task).result for task in tasks]
+        total = tasks.pop(0)()
+        while tasks:  # One at a time, since each may hold a matrix of the rows' number squared.
+            total = Sensitivity(*add(total, tasks.pop(0)()))
         return total
 
     def _sensitivity(
-        self,
-        plan: Plan,
-        problem: Problem,
-        key: tuple[int, int],
-        shares: Array,
-        of_gram: bool,
-        ended: threading.Event,
+        self, plan: Plan, problem: Problem, key: tuple[int, int], shares: Array, of_gram: bool
     ) -> Sensitivity:
         """With the derivatives in the logarithms of the costs."""
-        f = replace(objective_of(plan, problem.targets(), Threads(1)), meter=_Heeding(ended))
+        f = objective_of(plan, problem.targets(), Threads(1))
         start = Iterate(f.at(self.starts[key]) if key in self.starts else f.null)
         point = solve(plan.solver, start, plan.control)[0].point
         assert isinstance(point, LinearPoint)
         self.starts[key] = point.w
         found: Sensitivity = (leave_one_out if self.omitting else held_out)(point, shares, of_gram)
         return found._replace(costs=found.costs * plan.costs)
-
-
-class _Heeding(Meter):
-    """Ends a thread's work at its next pass, once Ctrl-C or a fault has ended the wait for it.
-
-    The driver would look only between iterations, and never in the solve for the derivatives.
-    """
-
-    def __init__(self, ended: threading.Event) -> None:
-        super().__init__()
-        self._ended = ended
-
-    def count(self, passes: float = 1.0) -> None:
-        if self._ended.is_set():
-            raise KeyboardInterrupt
-        super().count(passes)
 
 
 def _tunable(estimator: Any, cv: Any) -> Any:
