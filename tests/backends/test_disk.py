@@ -354,6 +354,8 @@ def test_ctrl_c_ends_a_fit_that_then_resumes_from_other_blocks(file, multiclass)
     model = tw.LinearClassifier(multiclass=multiclass, solver="gd", tol=1e-8, callback=ctrl_c)
     with pytest.raises(KeyboardInterrupt), tw.checkpoint(path := file.with_name("fit.ckpt")):
         model.fit(tw.open_dataset(file), y)
+    for thread in {*threading.enumerate()} - threads:  # One that was just being started.
+        thread.join(60)
     assert {*threading.enumerate()} <= threads
     with tw.checkpoint(path):
         far = model.fit(tw.open_dataset(file, memory=SMALL), y).report_

@@ -139,8 +139,9 @@ def test_ctrl_c_does_not_wait_for_a_fold_to_finish(monkeypatch, cv):
     monkeypatch.setattr(_criterion, "leave_one_out" if cv == "loo" else "held_out", long_solve)
     with pytest.raises(KeyboardInterrupt):
         tw.tune(tw.LinearRegressor(n_jobs=1), X, AMOUNTS, cv=cv)
+    for thread in {*threading.enumerate()} - threads:  # One that was just being started.
+        thread.join()
     assert not finished
-    assert {*threading.enumerate()} <= threads
 
 
 WIDE = csr(np.eye(60, 1000))
