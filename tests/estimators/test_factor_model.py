@@ -285,7 +285,7 @@ def test_odd_ids_stay_apart_and_are_found_again(name, tmp_path):
     assert_allclose(model.predict(pairs), fixed(rank=0).fit(X, Z).predict(X))
     if name.startswith("zero-ended"):
         assert set(model.items_) == set(items)
-    if name not in ("intervals", "zero-ended bytes"):
+    if name != "intervals":
         tw.save(model, tmp_path / "model")
         assert_array_equal(tw.load(tmp_path / "model").predict(pairs), model.predict(pairs))
 

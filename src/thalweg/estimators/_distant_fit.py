@@ -106,7 +106,9 @@ def fit_distant(model: Any, given: Rows) -> None:
         for k, problem in enumerate(problems):
             aim = _Column(k, model.C_) if loss else _Lookup(digest.y, problem.targets(), factors)
             objective = functools.partial(_objective, blocks, rows, plan, aim)
-            problems[k] = problem._replace(elsewhere=objective)
+            # A constant score costs a digest of labels what it costs the real rows.
+            null_value = None if loss else problem.objective(plan, threads).null.value
+            problems[k] = problem._replace(elsewhere=objective, null_value=null_value)
         model._solve(plan, model._started(plan, problems, old), threads)
         model.report_ = replace(model.report_, n_rounds=blocks.n_rounds)
     model.n_samples_seen_ = int(counts[read.weights > 0].sum())

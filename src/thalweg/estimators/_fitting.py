@@ -79,6 +79,7 @@ class Problem(NamedTuple):
     factors: Callable[[], Array | float] | None = None  # On the plan's costs.
     unlabelled: Unlabelled | None = None  # For a transductive SVM: rows of no cost in the plan.
     elsewhere: Callable[[], LinearObjective] | None = None  # If the plan's rows are a digest.
+    null_value: float | None = None  # If it is known without building the objective.
 
     def objective(self, plan: Plan, threads: Threads) -> LinearObjective:
         if self.elsewhere is not None:
@@ -99,7 +100,7 @@ def fit_all(
         solutions = [_fit(plan, problems[0], 0, threads, monitor)]
     else:
         alone = Threads(1)
-        monitor.expect([problem.objective(plan, alone).null.value for problem in problems])
+        monitor.expect([p.null_value or p.objective(plan, alone).null.value for p in problems])
         fits: list[Callable[[], Solution]] = [
             partial(_fit, plan, p, k, alone, monitor) for k, p in enumerate(problems)
         ]

@@ -153,9 +153,9 @@ def compare(
     train, test = Rows(X, y, sample_weight, qid), Rows(X_test, y_test, None, qid_test)
     if X_test is None:
         train, test = clone(base)._parted(train, test_fraction) if test_fraction else (train, train)
-    queries = {"qid": train.extra} if ranks else {}
+    columns = {"sample_weight": train.weights} | ({"qid": train.extra} if ranks else {})
     if unsettled := [name for name in _COSTS if getattr(base, name, None) == "auto"]:
-        chosen = clone(base).fit(*train[:3], **queries)  # The solvers race on one problem.
+        chosen = clone(base).fit(train.X, train.y, **columns)  # All race on one problem.
         base.set_params(**{name: getattr(chosen, f"{name}_") for name in unsettled})
     watch = {"X_val": test.X, "y_val": test.y}
     watch |= {"qid_val": test.extra} if ranks else {"sample_weight_val": test.weights}
@@ -166,7 +166,7 @@ def compare(
         # A run that a checkpoint resumed would arrive in no time.
         with journaled(None), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = clone(base).set_params(solver=solver, **settings)
-            return model.fit(*train[:3], **queries, **watch if watched else {})
+            return model.fit(train.X, train.y, **columns, **watch if watched else {})
 
     entrants = {}
     for name, solver in named(SOLVERS if solvers is None else solvers).items():

@@ -16,12 +16,12 @@ from scipy.optimize import Bounds
 from sklearn.utils.validation import check_is_fitted
 
 import thalweg
+from thalweg import losses, solvers
 from thalweg._types import Array
 from thalweg.backends._devices import is_device
 from thalweg.estimators._folds import DEFAULT_FOLDS
 from thalweg.estimators._settings import CATALOGUES
 from thalweg.formats._encoding import Encoding
-from thalweg.losses import Custom
 from thalweg.matrix._memory import check_memory
 from thalweg.matrix._wrap import as_dense
 from thalweg.solvers import Progress, Report
@@ -51,7 +51,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model. An earlier file at `path` is replaced whole or not at all.
 
     No code is saved. A callback, a scoring function and a `RandomState` object load as None, and
-    a custom loss as the word "custom": such a model predicts, but needs its loss back to refit.
+    a custom loss or solver as the word "custom": such a model predicts, but needs it back to refit.
     A `cv` that is not a number loads as the default.
     """
     if type(model) not in _ESTIMATORS.values():
@@ -128,7 +128,7 @@ def _pack_setting(name: str, value: Any) -> Any:
         return {"name": value.name, "settings": settings}
     if is_device(value):
         return str(value)
-    if isinstance(value, Custom):
+    if isinstance(value, losses.Custom | solvers.Custom):
         return value.name
     if (name in _CODE and callable(value)) or isinstance(value, np.random.RandomState):
         return None
