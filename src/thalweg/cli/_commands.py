@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 from inspect import signature
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -12,13 +12,12 @@ from sklearn.base import is_clusterer
 
 from thalweg._checks import check_positive, notice
 from thalweg.backends._datasets import files_of
-from thalweg.cli import _ctrl_c, _facts, _inputs, _output, _tagging
+from thalweg.cli import _ctrl_c, _facts, _inputs, _output, _predictions, _tagging
 from thalweg.cli._data import Reading
 from thalweg.cli._places import Place
 from thalweg.cli._scored import scored
 from thalweg.estimators._factor_model import FactorModel
 from thalweg.estimators._sequence_tagger import SequenceTagger
-from thalweg.matrix._matrix import slices
 from thalweg.workflows._atomic import replacing
 from thalweg.workflows._checkpoint import DEFAULT_SECONDS, checkpoint
 from thalweg.workflows._compare import Run, compare
@@ -26,8 +25,6 @@ from thalweg.workflows._cross_validation import cross_validate
 from thalweg.workflows._metrics import metrics_of, tagging_metrics
 from thalweg.workflows._model_file import load, save
 from thalweg.workflows._plots import check_can_draw
-
-_NUMBER_BYTES = 32  # Of a float in a list.
 
 
 class Saving(NamedTuple):
@@ -64,8 +61,9 @@ def train(
     others: list[Path | None],
     cv: int | None,
 ) -> int:
-    """Return the exit status."""
-    saving.check(*(files := files_of(sources)), validation, *others)
+    """Return the exit status. `others` are the files that the model's flags have named."""
+    files = files_of(sources)
+    saving.check(*files, validation, *others)
     if validation and is_clusterer(model):
         raise ValueError("--validation does not apply to --task clustering.")
     with saving.meanwhile(), place.holding(model, files, validation, reading, cv) as (data, other):
@@ -82,7 +80,8 @@ def train(
 def _fit_and_save(model: Any, arguments: dict[str, Any], roles: Any, saving: Saving) -> int:
     with _ctrl_c.stopping_gently() as interruption:
         model.verbose = sys.stderr.isatty()
-        model.fit(**arguments).verbose = False
+        model.fit(**arguments)
+        model.verbose = False  # It is saved with the other settings.
         if roles:
             model.roles_ = roles
         uncalibrated = interruption.has_cut and _ctrl_c.drop_calibration(model)
@@ -147,14 +146,13 @@ def predict(
         raise ValueError("--scheme applies only to a tagger.")
     if proba and not hasattr(model, "predict_proba"):
         raise ValueError(f"{path} was not trained to give probabilities: use --scores instead.")
+    tables: Iterable[list[Any]]
     if isinstance(model, FactorModel):
         from thalweg.cli import _ratings  # Arrow takes a while to import.
 
-        tables = iter(
-            [_ratings.predictions(model, _single(model, files), reading, proba, scores, top)]
-        )
+        tables = [_ratings.predictions(model, _single(model, files), reading, proba, scores, top)]
     else:
-        tables = _tables(model, files, reading, proba, scores)
+        tables = _predictions.tables(model, files, reading, proba, scores)
     with _opened(output) as file:
         for rows in tables:
             _output.write_table(rows, file, output.suffix.lower() if output else "")
@@ -197,45 +195,6 @@ def _single(model: Any, files: list[str]) -> str:
 
 def _opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
     return replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer)
-
-
-def _tables(
-    model: Any, files: list[str], reading: Reading, proba: bool, scores: bool
-) -> Iterator[list[Any]]:
-    """The lines for each block of the files. Only the first has a heading."""
-    width = len(getattr(model, "classes_", getattr(model, "cluster_centers_", [0])))
-    height = reading.budget.block // (_NUMBER_BYTES * width) + 1
-    pieces = (
-        (data.X[rows], None if data.offset is None else data.offset[rows])
-        for data in _inputs.for_model(model, files, reading, labelled=False)
-        for rows in slices(data.X.shape[0], height)
-    )
-    for number, (X, offset) in enumerate(pieces):
-        lines = _table(model._bare(), X, offset, proba, scores)
-        yield lines[1:] if number and (proba or scores) else lines
-
-
-def _table(model: Any, X: Any, offset: Any, proba: bool, scores: bool) -> list[Any]:
-    if proba:
-        of_nodes = hasattr(model, "nodes_")
-        table = model.predict_node_proba(X) if of_nodes else model.predict_proba(X)
-        return [map(_output.label, model.nodes_ if of_nodes else model.classes_), *table.tolist()]
-    if not scores:
-        return _predictions(model, X, offset)
-    if is_clusterer(model):
-        return [range(len(model.cluster_centers_)), *model.transform(X).tolist()]
-    table = model._scores(X) if offset is None else model._linear(X, offset)
-    return [_facts.score_names(model, table.shape[1:]), *table.reshape(X.shape[0], -1).tolist()]
-
-
-def _predictions(model: Any, X: Any, offset: Any) -> list[Any]:
-    if not hasattr(model, "classes_"):
-        values = model.predict(X) if offset is None else model.predict(X, offset)
-        return list(values.reshape(X.shape[0], -1).tolist())
-    names = np.array([_output.label(label) for label in model.classes_], object)
-    if getattr(model, "multilabel_", None):
-        return [[",".join(names[row])] if row.any() else [] for row in model._scores(X) > 0]
-    return list(names[model._codes(X), None].tolist())
 
 
 def _summary(run: Run) -> dict[str, Any]:

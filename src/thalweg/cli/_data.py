@@ -47,18 +47,23 @@ class Reading:
         self._refuse_all_but("ratings", "target", "weight", "user", "item")
 
     def _refuse_all_but(self, task: str, *own: str) -> None:
-        given = self.roles | {"ignore": self.ignore, "categorical": self.categorical}
-        given |= {"format": self.format or "", "memory": self.memory or ""}
-        for flag, value in (given | {"index-base": self.index_base is not None}).items():
+        given = self.roles | {
+            "ignore": self.ignore,
+            "categorical": self.categorical,
+            "format": self.format,
+            "memory": self.memory,
+            "index-base": self.index_base is not None,
+        }
+        for flag, value in given.items():
             if value and flag not in own:
                 raise ValueError(f"--{flag} does not apply to --task {task}.")
 
     def is_table(self, source: str, otherwise: bool) -> bool:
-        """By its name or by the flags. Those for the other format are refused."""
+        """By its name, by the flags, or `otherwise`. Flags for another format are refused."""
         if self.format:
             raise ValueError("--format applies only to --task tagging.")
-        for flag in self.roles.keys() & {"user", "item"}:
-            raise ValueError(f"--{flag} applies only to --task ratings.")
+        if of_ratings := self.roles.keys() & {"user", "item"}:
+            raise ValueError(f"--{min(of_ratings)} applies only to --task ratings.")
         of_tables = self.encoding or self.roles or self.ignore or self.categorical
         table = bool(TABLE_NAME.search(source) or of_tables or otherwise)
         if table and self.index_base is not None:

@@ -82,9 +82,8 @@ def _learned(model: Any, top: int) -> dict[str, Any]:
         return {"n_support": len(model.support_)}
     if isinstance(model, GaussianProcess):
         names = "amplitude", "noise", "length_scale", "log_marginal_likelihood"
-        return {
-            n: np.asarray(vars(model)[f"{n}_"]).tolist() for n in names if f"{n}_" in vars(model)
-        }
+        found = (name for name in names if hasattr(model, f"{name}_"))
+        return {name: np.asarray(getattr(model, f"{name}_")).tolist() for name in found}
     if isinstance(model, NetworkModel):
         return {"layer_sizes": model.layer_sizes_.tolist(), "n_weights": len(model.weights_)}
     if is_clusterer(model):
@@ -127,9 +126,14 @@ def _largest_pairs(model: Any, count: int) -> list[dict[str, Any]]:
 
 def _summary(model: Any) -> list[dict[str, Any]]:
     table = model.summary()
-    columns = table.estimates, table.standard_errors, np.nan_to_num(table.p_values, nan=1.0)
-    keys = "name", "estimate", "standard_error", "p", "lower", "upper"
-    rows = zip(
-        table.names, *(c.tolist() for c in (*columns, table.lower, table.upper)), strict=True
-    )
-    return [dict(zip(keys, row, strict=True)) for row in rows]
+    columns = {
+        "estimate": table.estimates,
+        "standard_error": table.standard_errors,
+        "p": np.nan_to_num(table.p_values, nan=1.0),
+        "lower": table.lower,
+        "upper": table.upper,
+    }
+    return [
+        {"name": name} | {key: float(column[k]) for key, column in columns.items()}
+        for k, name in enumerate(table.names)
+    ]

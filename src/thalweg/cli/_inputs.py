@@ -122,9 +122,8 @@ def _libsvm_files(
     data = Data(read.X, _targets(model, read, source), read.qid)
     if held_out is None:
         return data, None
-    (other,) = _read_like(
-        held_out, read.X.shape[1], read.index_base, _has_several(read.y), math.inf
-    )
+    width, multilabel = read.X.shape[1], _has_several(read.y)
+    (other,) = _read_like(held_out, width, read.index_base, multilabel, math.inf)
     return data, Data(other.X, _targets(model, other, held_out), other.qid)
 
 

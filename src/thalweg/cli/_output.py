@@ -6,7 +6,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,7 +14,8 @@ import numpy as np
 
 from thalweg._tables import aligned, printable
 
-_FORMULA = re.compile(r"(?![-+]?[\d.]+$)\s*[-+=@]")
+_FORMULA = re.compile(r"(?![-+]?[\d.]+$)\s*[-+=@]")  # To a spreadsheet. A signed number is none.
+_SELDOM_SET = "approximation", "n_rounds"  # Of a report's fields. A person sees them only if set.
 
 
 def show(facts: Mapping[str, Any], as_json: bool) -> None:
@@ -24,12 +25,12 @@ def show(facts: Mapping[str, Any], as_json: bool) -> None:
 
 def write_table(rows: Iterable[Iterable[Any]], file: BinaryIO, suffix: str) -> None:
     """Write UTF-8 with every digit of each float, parted by tabs unless the file is a .csv."""
-    if guard := _inert if suffix in (".csv", ".tsv") else printable if file.isatty() else None:
-        rows = ([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    text = io.StringIO()
-    csv.writer(text, delimiter="," if suffix == ".csv" else "\t", lineterminator="\n").writerows(
-        rows
-    )
+    if suffix in (".csv", ".tsv"):
+        rows = _guarded(rows, _inert)
+    elif file.isatty():
+        rows = _guarded(rows, printable)
+    text, delimiter = io.StringIO(), "," if suffix == ".csv" else "\t"
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
     file.write(text.getvalue().encode())
     file.flush()
 
@@ -62,6 +63,10 @@ def setting(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else repr(value)
 
 
+def _guarded(rows: Iterable[Iterable[Any]], guard: Callable[[str], str]) -> Iterator[list[Any]]:
+    return ([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
 def _inert(text: str) -> str:
     """After an apostrophe, a spreadsheet takes no text for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
@@ -76,7 +81,7 @@ def _lines(facts: Mapping[str, Any]) -> Iterator[str]:
         elif isinstance(value, list) and value and isinstance(value[0], Mapping):
             yield _word(name)
             yield from _columns([list(value[0]), *(row.values() for row in value)])
-        elif name not in ("approximation", "n_rounds") or value:
+        elif name not in _SELDOM_SET or value:
             yield f"{_word(name):{width}}  {_word(value)}"
 
 

@@ -27,7 +27,7 @@ _SILENT = logging.CRITICAL  # A worker logs a fault in the input as an error, wi
 
 @dataclass(frozen=True)
 class Place:
-    """The flags that say so, beside `Reading.memory`."""
+    """The flags that choose the place. `Reading` has one more, which is --memory."""
 
     cache: Path | None
     scheduler: str | None
@@ -52,8 +52,8 @@ class Place:
         if not (on_cluster or from_disk or len(files) > 1):
             yield _inputs.for_training(model, files[0], held_out, reading)
             return
-        for flag in filter(None, [held_out and "--validation", cv and "--cv"]):
-            raise ValueError(f"{flag} {IN_MEMORY}.")
+        if held_out or cv:
+            raise ValueError(f"{'--validation' if held_out else '--cv'} {IN_MEMORY}.")
         _check_can_travel(model, on_cluster)
         layout = None if isinstance(model, SequenceTagger) else _layout(model, files, reading)
         with self._client(model.n_jobs) if on_cluster else contextlib.nullcontext() as client:

@@ -35,9 +35,10 @@ def for_training(
         if isinstance(model, OrdinalClassifier) and model.order is None:
             levels = " < ".join(map(repr, np.unique(data.y).tolist()))
             notice(f"The levels are taken as {levels:.300}: if that is wrong, give --order.")
-    return data, None if held_out is None else next(
-        like(held_out, reading, schema, model, math.inf)
-    )
+    if held_out is None:
+        return data, None
+    (other,) = like(held_out, reading, schema, model, math.inf)
+    return data, other
 
 
 def like(

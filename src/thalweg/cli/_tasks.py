@@ -24,6 +24,7 @@ _ESTIMATORS = {
     "clustering": "KMeans",
 }
 _FAMILIES = {"kernel": "Kernel", "gp": "GaussianProcess", "mlp": "MLP", "rbf": "RBFNetwork"}
+# The --model that a flag needs.
 _OWNERS = {
     **dict.fromkeys(("kernel", "gamma", "degree", "landmarks"), "kernel"),
     "hidden": "mlp",
@@ -31,6 +32,7 @@ _OWNERS = {
     "centers": "rbf",
 }
 _LOSS_SETTINGS = "epsilon", "delta", "quantile", "power"
+# The estimator's argument for each flag that has another name.
 _ARGUMENTS = {
     "intercept": "fit_intercept",
     "balanced": "class_weight",
@@ -47,34 +49,37 @@ _ARGUMENTS = {
     "seed": "random_state",
     **dict.fromkeys(_LOSS_SETTINGS, "loss"),
 }
-"""The estimator's argument for each flag that has another name."""
 
 
-def estimator(task: str, flags: Mapping[str, Any], encoding: str, family: str = "linear") -> Any:
+def estimator(task: str, flags: Mapping[str, Any], encoding: str, family: str) -> Any:
     """The unfitted model that the flags describe. One that was not given is None."""
-    if family != "linear" and task not in ("classification", "regression"):
-        raise ValueError(f"--model {family} is for classification and regression.")
-    name = (
-        _ESTIMATORS[task]
-        if family == "linear"
-        else _ESTIMATORS[task].replace("Linear", _FAMILIES[family])
-    )
-    model, choice = (
-        getattr(thalweg, name)(),
-        f"--task {task}" if family == "linear" else f"--model {family}",
-    )
+    name = _ESTIMATORS[task]
+    if family != "linear":
+        if task not in ("classification", "regression"):
+            raise ValueError(f"--model {family} is for classification and regression.")
+        name = name.replace("Linear", _FAMILIES[family])
+    model = getattr(thalweg, name)()
     given = {flag: value for flag, value in flags.items() if value is not None}
     if hasattr(model, "_splits") and "cv" not in model.get_params():
         given.pop("cv", None)  # It has no C to choose, but can still be scored on folds.
+    _check_apply(model, given, task, family)
+    _check_together(given, task)
+    of_loss = {name: given.pop(name) for name in _LOSS_SETTINGS if name in given}
+    model.set_params(**_arguments(given, encoding))
+    return model.set_params(loss=_adjusted(model._loss(), of_loss)) if of_loss else model
+
+
+def _check_apply(model: Any, given: Mapping[str, Any], task: str, family: str) -> None:
     for flag, value in given.items():
         for_loss = flag in _LOSS_SETTINGS and task == "tagging"  # Its losses have no settings.
         if for_loss or _ARGUMENTS.get(flag, flag) not in model.get_params():
-            needs = (
-                f", without --model {_OWNERS[flag]}" * (family == "linear")
-                if flag in _OWNERS
-                else ""
-            )
-            raise ValueError(f"{_spelled(flag, value)} does not apply to {choice}{needs}.")
+            choice = f"--task {task}" if family == "linear" else f"--model {family}"
+            if family == "linear" and flag in _OWNERS:
+                choice += f", without --model {_OWNERS[flag]}"
+            raise ValueError(f"{_spelled(flag, value)} does not apply to {choice}.")
+
+
+def _check_together(given: Mapping[str, Any], task: str) -> None:
     if "degree" in given and given.get("kernel") != "poly":
         raise ValueError("--degree applies only to --kernel poly.")
     if task == "taxonomy" and "taxonomy" not in given:
@@ -84,7 +89,9 @@ def estimator(task: str, flags: Mapping[str, Any], encoding: str, family: str = 
     if "form" in given and given.get("loss", "proportional_odds") == "proportional_odds":
         raise ValueError("--form applies only to a binary loss, such as --loss logistic.")
 
-    settings = {name: given.pop(name) for name in _LOSS_SETTINGS if name in given}
+
+def _arguments(given: Mapping[str, Any], encoding: str) -> dict[str, Any]:
+    """The estimator's arguments. Most are a flag's value as it is, and the others have a reader."""
     values = {_ARGUMENTS.get(flag, flag): value for flag, value in given.items()}
     readers: dict[str, Callable[[], Any]] = {
         "penalty": lambda: None if given["penalty"].lower() == "none" else given["penalty"],
@@ -100,13 +107,13 @@ def estimator(task: str, flags: Mapping[str, Any], encoding: str, family: str = 
         "template": lambda: whole_text(given["template"], encoding)[1],
         "parents": lambda: _parents(given["taxonomy"], given.get("label_names")),
     }
-    model.set_params(**values | {name: read() for name, read in readers.items() if name in values})
-    if settings:
-        loss = model._loss()
-        for name in settings.keys() - {field.name for field in dataclasses.fields(loss)}:
-            raise ValueError(f"--{name} does not apply to the {loss.name} loss.")
-        model.set_params(loss=dataclasses.replace(loss, **settings))
-    return model
+    return values | {name: read() for name, read in readers.items() if name in values}
+
+
+def _adjusted(loss: Any, settings: Mapping[str, float]) -> Any:
+    if strangers := settings.keys() - {field.name for field in dataclasses.fields(loss)}:
+        raise ValueError(f"--{min(strangers)} does not apply to the {loss.name} loss.")
+    return dataclasses.replace(loss, **settings)
 
 
 def _as_cost(flag: str, text: str) -> float | str:

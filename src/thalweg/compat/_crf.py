@@ -19,8 +19,8 @@ from thalweg.matrix._pairs import Pairs
 
 _LIKELIHOODS, _ONLINE = (None, "lbfgs", "l2sgd"), ("ap", "pa", "arow")
 _DELTA = 1e-5  # CRFsuite stops once ten iterations gain this share, which is about what is left.
-_MARGIN = 10  # Our gap is at most that over this,
-_ITERATIONS = 2  # and we may take this many iterations for each of its own.
+_MARGIN = 10  # Our gap is smaller than CRFsuite's delta by this factor.
+_ITERATIONS = 2  # We may take so many for each that CRFsuite is allowed.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -140,9 +140,8 @@ class CRF(BaseEstimator):
     @property
     def size_(self) -> int:
         """The bytes that the weights and their names take."""
-        return sum(
-            each.nbytes for each in vars(self._fitted).values() if isinstance(each, np.ndarray)
-        )
+        arrays = (each for each in vars(self._fitted).values() if isinstance(each, np.ndarray))
+        return sum(array.nbytes for array in arrays)
 
     @property
     def state_features_(self) -> dict[tuple[str, Any], float]:

@@ -9,13 +9,7 @@ import numpy as np
 from thalweg._checks import check_choice, check_positive, notice
 from thalweg._types import Array
 from thalweg.compat._logistic import LogisticFace, LogisticRegression
-from thalweg.compat._search import (
-    Data,
-    Search,
-    as_grid,
-    as_ratios,
-    best,
-)
+from thalweg.compat._search import Data, Search, as_grid, as_ratios, best
 from thalweg.estimators._folds import Split
 from thalweg.estimators._labels import class_factors, distinct, encode
 from thalweg.estimators._rows import Rows, takes_weights

@@ -32,7 +32,7 @@ _CLASS_LOSSES = {
     "modified_huber": losses.ModifiedHuber(),
     "squared_hinge": losses.SquaredHinge(),
 }
-_HALVED = "squared_error", "huber"
+_HALVED = "squared_error", "huber"  # scikit-learn's are half of ours.
 # Passive-aggressive steps are dual ascent on these losses, with C = eta0.
 _SOFTENED = {"hinge": "squared_hinge", "epsilon_insensitive": "squared_epsilon_insensitive"}
 _CHOICES = {
@@ -127,10 +127,8 @@ class _SGD(Sparsifying):
 
     def _start_if_changed(self, engine: Any) -> Array | None:
         """A stream goes on from the user's weights, if those have been set."""
-        now, left = (
-            table(self._dense_coef(), self.intercept_),
-            table(engine.coef_, engine.intercept_),
-        )
+        now = table(self._dense_coef(), self.intercept_)
+        left = table(engine.coef_, engine.intercept_)
         if np.array_equal(now, left.astype(now.dtype)):
             return None
         engine._stream = None
