@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
 from tests.support import make
+from thalweg.compat import _liblinear_model
 
 X, CODES = make("multinomial", n=80)
 X = X + 0.5  # Off the origin, for the one-class SVM.
@@ -167,7 +168,8 @@ def test_cross_validation_against_the_real_one(thalweg, capsys, flags, target):
     expected = real.train(*write_few(target, 20), f"{flags} -e 1e-8 -v 20 -q")
     said, before = capsys.readouterr().out, sorted(Path().iterdir())
     code, out, err = thalweg(f"liblinear train {flags} -e 1e-8 -v 20 -q data")
-    assert (code, err, sorted(Path().iterdir())) == (0, "", before)
+    named = "A fold has no row of the class 6 to train on, and so cannot predict it.\n"
+    assert (code, err, sorted(Path().iterdir())) == (0, named * (target == "rare"), before)
     if target == "amounts":
         assert_same_lines(out, said)
     else:
@@ -253,6 +255,18 @@ def test_ties_and_unknown_features_fall_as_in_liblinear(thalweg):
         assert Path("out").read_text() == "".join(f"{label:.0f}\n" for label in expected)
 
 
+@pytest.mark.parametrize("flag", ["", "-b 1"])
+def test_files_do_not_depend_on_the_blocks(thalweg, monkeypatch, flag):
+    def results():
+        thalweg("liblinear train -s 0 -B 1 train.svm m")
+        printed = thalweg(f"liblinear predict {flag} train.svm m out")
+        return printed, Path("m").read_bytes(), Path("out").read_bytes()
+
+    whole = results()
+    monkeypatch.setattr(_liblinear_model, "_BLOCK_NUMBERS", 13)
+    assert results() == whole
+
+
 def test_the_default_model_is_in_the_current_folder(thalweg):
     Path("folder").mkdir()
     Path("train.svm").rename("folder/a.svm")
@@ -275,6 +289,7 @@ def test_a_model_that_an_editor_has_saved(thalweg, end):
         ("train -c 0 train.svm", "-c must be a positive"),
         ("train -c train.svm", "-c needs a number after it"),
         ("train -e 0 train.svm", "-e must be a positive"),
+        ("train -m 1.5 train.svm", "-m must be a positive integer"),
         ("train -x 1 train.svm", "unknown option: -x"),
         ("train -R train.svm", "-R needs -B 1"),
         ("train -s 1 -B 1 -R train.svm", "-R needs -B 1"),

@@ -2,12 +2,13 @@
 
 import inspect
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import sklearn_crfsuite
 from numpy.testing import assert_allclose
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 from tests.chains import corpus
@@ -77,6 +78,44 @@ def test_searches_and_pickles():
     model = GridSearchCV(CRF(), {"c2": [1e9, 1.0]}, cv=2).fit(X, Y).best_estimator_
     assert (model.c2, model.size_ > 0) == (1.0, True)
     assert pickle.loads(pickle.dumps(model)).state_features_ == model.state_features_
+
+
+def test_huge_values_give_marginals_that_add_up():
+    model = CRF().fit([[{"a": 1.0}, {"b": 1.0}]] * 9, [["A", "B"]] * 9)
+    marginals = model.predict_marginals_single([{"a": 1e4}, {"b": 1e4}, {"a": -1e4}])
+    assert_allclose([[*token.values()] for token in marginals], [[1, 0], [0, 1], [0, 1]], atol=1e-9)
+
+
+@pytest.mark.parametrize("settings", [{}, {"all_possible_states": True}, {"algorithm": "ap"}])
+def test_empty_sequences_are_skipped_but_will_not_do_alone(settings):
+    plain, padded = CRF(**settings).fit(X, Y), CRF(**settings).fit([[], *X, []], [[], *Y, []])
+    slack = plain.report_.gap + padded.report_.gap
+    assert padded.report_.objective == pytest.approx(plain.report_.objective, rel=slack)
+    assert padded.predict([[], X[0]]).tolist() == [[], padded.predict_single(X[0])]
+    assert padded.predict_marginals_single([]) == []
+    with pytest.raises(ValueError, match=r"empty|no tokens"):
+        CRF(**settings).fit([[], []], [[], []])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("value", [1e100, -1e100])
+def test_absurd_magnitudes_end_with_a_finite_model(value):
+    model = CRF(min_freq=-np.inf).fit([[{"a": 0.0}], [{"a": value}]], [["A"], ["B"]])
+    assert np.isfinite([*model.state_features_.values(), model.report_.objective]).all()
+
+
+def test_separable_tags_without_a_penalty():
+    with pytest.warns(ConvergenceWarning, match="no optimum exists"):
+        CRF(c2=0).fit([[["a"], ["b"]]], [["A", "B"]])
+
+
+@pytest.mark.parametrize("algorithm", ["lbfgs", "ap"])
+def test_fits_in_threads_give_the_same_bits_as_in_turn(algorithm):
+    def fit(_):
+        return CRF(algorithm).fit(X[:10], Y[:10]).state_features_
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(fit, range(4))] == [fit(0)] * 4
 
 
 def test_refusals():

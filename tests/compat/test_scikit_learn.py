@@ -115,13 +115,13 @@ def assert_same_model(ours, theirs, atol):
 
 
 def excuses(model):
-    """scikit-learn's own SGD models fail these too."""
+    """scikit-learn's own fails these too. The classifier passes, since their classes lie apart."""
     reason = "The loss is averaged over the rows, and not over their weights."
     checks = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
-    return dict.fromkeys(checks, reason) if type(model).__name__.startswith("SGD") else {}
+    return dict.fromkeys(checks, reason) if isinstance(model, compat.SGDRegressor) else {}
 
 
-@parametrize_with_checks([quick(face) for face in FACES], expected_failed_checks=excuses)
+@parametrize_with_checks([*map(quick, FACES)], expected_failed_checks=excuses, xfail_strict=True)
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

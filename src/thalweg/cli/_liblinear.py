@@ -4,7 +4,7 @@ import math
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _training(flags: Flags) -> Training:
                 raise ValueError(f"-s must be one of {', '.join(map(str, KINDS))}, not {number:g}.")
             settings["kind"] = KINDS[int(number)]
         elif flag == "-m":
-            settings["threads"] = int(number)
+            settings["threads"] = int(number) if number.is_integer() else number
         elif flag == "-R":
             settings["free_bias"] = True
         elif flag == "-v":
@@ -163,10 +163,11 @@ def _search(flags: Flags, source: str) -> None:
 
 def _progress(trial: Trial, regression: bool) -> str:
     C, p, error, at_limit = trial
-    result = (
-        f"p={p:7.2f}\tMean squared error={error:g}" if regression else f"rate={100 * abs(error):g}"
-    )
-    return f"log2c={math.log2(C):7.2f}\t{result}" + "\nWARNING: maximum C reached." * at_limit
+    result = f"rate={100 * abs(error):g}"
+    if regression:
+        result = f"p={p:7.2f}\tMean squared error={error:g}"
+    line = f"log2c={math.log2(C):7.2f}\t{result}"
+    return f"{line}\nWARNING: maximum C reached." if at_limit else line
 
 
 def _predict(flags: Flags, files: list[str]) -> None:
@@ -178,21 +179,30 @@ def _predict(flags: Flags, files: list[str]) -> None:
     if given.get("-b") and model.kind.loss != "logistic":
         raise ValueError(f"-b 1 needs a logistic model, but {path} is {model.kind.name}.")
     data = _read(source, n_features=model.n_features)
-    predicted = model.predict(scores := model.scores(data.X))
-    if given.get("-b"):
-        lines = [" ".join(["labels", *map(str, model.labels)])]
-        for label, row in zip(predicted, model.probabilities(scores).tolist(), strict=True):
-            lines.append(" ".join([str(label), *(f"{share:g}" for share in row)]))
-    else:
-        lines = [f"{value:.17g}" for value in predicted.tolist()]
     with replacing(output) as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())
+        predicted = _write_predictions(model, data.X, file, bool(given.get("-b")))
     if "-q" in given:
         return
     if model.kind.regression:
         print(*(f"{line} (regression)" for line in _errors(predicted, data.y)), sep="\n")
     else:
         print(_accuracy(predicted, data.y))
+
+
+def _write_predictions(model: Model, X: Any, file: BinaryIO, proba: bool) -> Array:
+    """Return them too."""
+    if proba:
+        file.write(f"labels {' '.join(map(str, model.labels))}\n".encode())
+    parts = []
+    for scores in model.scores_in_blocks(X):
+        parts.append(predicted := model.decide(scores))
+        if proba:
+            line = b"%d" + b" %g" * len(model.labels) + b"\n"
+            rows = zip(predicted.tolist(), model.probabilities(scores).tolist(), strict=True)
+            file.write(b"".join(line % (label, *shares) for label, shares in rows))
+        else:
+            file.write(b"%.17g\n" * len(predicted) % tuple(predicted.tolist()))
+    return np.concatenate(parts)
 
 
 def _read(source: str, **settings: Any) -> Dataset:

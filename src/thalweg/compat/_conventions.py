@@ -1,10 +1,12 @@
-"""A peer's tolerance and its penalised bias, in our terms."""
+"""What the faces of different peers share, without importing scikit-learn."""
 
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from thalweg._checks import notice
+from thalweg._types import Array
 from thalweg.solvers import Report
 
 LOOSEST_GAP, TIGHTEST_GAP = 1e-6, 1e-12
@@ -29,3 +31,11 @@ def with_bias(X: Any, value: float) -> Any:
     if isinstance(X, np.ndarray):
         return np.hstack([X, column])
     return sparse.hstack([X, sparse.csr_array(column)], format="csr")
+
+
+def remark_on_rare_classes(labels: Array) -> None:
+    if len(labels):
+        names = " or ".join(map(repr, labels.tolist()))
+        notice(
+            f"A fold has no row of the class {names:.200} to train on, and so cannot predict it."
+        )

@@ -13,7 +13,7 @@ from thalweg.estimators import _settings as settings
 from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all
 from thalweg.estimators._labels import class_factors
 from thalweg.estimators._linear_classifier import LinearClassifier
-from thalweg.estimators._linear_model import LinearModel
+from thalweg.estimators._linear_model import LinearModel, check_size
 from thalweg.estimators._linear_regressor import LinearRegressor
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._matrix import Matrix
@@ -36,6 +36,7 @@ class Engine(LinearModel):
         control, self.n_features_in_ = self._control(), X.n_columns - 1
         self.C_ = vars(self)["C"]
         plan, problems = self._pose(X, self._read(given, training=True), control)
+        check_size(plan, problems)
         with Threads(share.n_jobs) as threads, share.monitor() as monitor:
             self._keep(*fit_all(plan, self._started(plan, problems, []), threads, monitor))
         self._warn_if_short()

@@ -118,11 +118,13 @@ class ClassFace(ClassifierMixin, Face):
     def _targets(self, y: Any) -> Any:
         return as_labels(y)
 
-    def _weights_by_count(self, y: Any) -> Any:
-        """`class_weight`, where "balanced" counts the rows and not their weights."""
+    def _weights_by_count(self, y: Any, weights: Array) -> Any:
+        """`class_weight`, where "balanced" counts the rows with any weight, and not the weights."""
         if not (isinstance(self.class_weight, str) and self.class_weight == "balanced"):
             return self.class_weight
-        classes, codes = distinct(as_labels(y))
+        if len(labels := as_labels(y)) != len(weights):
+            raise ValueError(f"y has {len(labels)} rows, but X has {len(weights)}.")
+        classes, codes = distinct(labels[weights > 0])
         return dict(zip(classes, len(codes) / len(classes) / np.bincount(codes), strict=True))
 
 

@@ -96,7 +96,8 @@ class RidgeClassifier(_Ridge, ClassFace):
 
     def _engine(self, X: Any, y: Any, weights: Array) -> ClassEngine:
         self._multilabel = multilabel_form(y) is not None
-        return ClassEngine("squared", class_weight=self._weights_by_count(y), **self._settings(X))
+        class_weight = self._weights_by_count(y, weights)
+        return ClassEngine("squared", class_weight=class_weight, **self._settings(X))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -20,6 +20,7 @@ from thalweg.losses import Squared
 from thalweg.tuning._search import mean_scores
 
 _LEAST_ALPHA = float(np.finfo(np.float64).resolution)  # scikit-learn's, if X tells nothing of y.
+_MOST_ALPHA = 1e40  # C is 1 / (2·n·alpha), which the engines refuse below 1e-50.
 
 
 class _AmountSearch(AmountFace, Search):
@@ -91,16 +92,15 @@ class RidgeCV(MultiOutputMixin, _AmountSearch):
         """The alphas' scores, in one row or in a row for each target."""
         y, weights, scorer = data.y.reshape(len(data.y), -1), data.weights, self._scorer()
         parts: Any = range(y.shape[1]) if self.alpha_per_target or data.y.ndim == 1 else [...]
-        scores, kept = [], []
-        for errors in left_out_residuals(
-            data.X, data.matrix, y, weights, alphas, self.gcv_mode == "svd"
-        ):
+        live, svd = np.flatnonzero(weights), self.gcv_mode == "svd"
+        truth, metadata, scores, kept = y[live], data.scorers_metadata(live), [], []
+        for errors in left_out_residuals(data.X, data.matrix, y, weights, alphas, svd):
+            results = weights[:, None] * errors**2 if scorer is None else y - errors
+            own = results[live]
             if scorer is None:
-                results = weights[:, None] * errors**2
-                scores.append([-results[:, k].mean() for k in parts])
+                scores.append([-own[:, k].mean() for k in parts])
             else:
-                results, more = y - errors, data.for_scorer
-                scores.append([scorer(_Echo(), results[:, k], y[:, k], **more) for k in parts])
+                scores.append([scorer(_Echo(), own[:, k], truth[:, k], **metadata) for k in parts])
             if self.store_cv_results:
                 kept.append(results.reshape(data.y.shape).astype(data.X.dtype))
         if kept:
@@ -158,6 +158,8 @@ class _NetCV(_AmountSearch):
         shares = data.weights / data.weights.sum()
         slopes = data.matrix.rmatvec(shares * (data.y - self.fit_intercept * shares @ data.y))[:-1]
         tops = np.max(slopes if self.positive else np.abs(slopes)) / ratios
+        if tops.max() > _MOST_ALPHA:
+            raise ValueError(f"The alphas would start at {tops.max():g}: rescale X or y.")
         ends = [(top, top * self.eps) if top > _LEAST_ALPHA else [_LEAST_ALPHA] * 2 for top in tops]
         return np.array([np.geomspace(first, last, self.alphas) for first, last in ends])
 

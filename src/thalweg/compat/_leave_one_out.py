@@ -5,15 +5,20 @@ of the matrix that maps targets to predictions (Allen, 1974).
 """
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
 
 from thalweg._types import Array
+from thalweg.compat._parallel import aside
 from thalweg.matrix._matrix import StoredMatrix, slices
+from thalweg.matrix._memory import check_memory
+from thalweg.matrix._sparse import SparseMatrix
 
 _PANEL_ENTRIES = 2**20  # Bounds the memory that the leverages take.
+_COPIES = 4  # Of the matrix that is decomposed, with its axes and LAPACK's room.
 
 
 def left_out_residuals(
@@ -25,10 +30,16 @@ def left_out_residuals(
     """
     if np.count_nonzero(weights) < 2:
         raise ValueError("Leave-one-out needs 2 rows, but X has just 1 sample with any weight.")
+    (n_rows, n_features), side = X.shape, min(X.shape)
+    tall = n_rows > n_features
+    n_bytes = _COPIES * y.itemsize * side * (n_rows if tall and svd else side)
+    what = f"Leave-one-out on {n_rows:,} rows and {n_features:,} features"
+    check_memory(n_bytes, what, "give cv a number of folds")
     shares = matrix.constant * weights / weights.sum()  # Of the means, which are 0 if not fitted.
-    if X.shape[0] > X.shape[1]:
+    if tall:
         return _by_columns(matrix, y - shares @ y, weights, shares, alphas, svd)
-    return _by_rows(_kernel(X, shares), y - shares @ y, weights, shares, alphas)
+    kernel = aside(partial(_kernel, X, matrix, shares))
+    return _by_rows(kernel, y - shares @ y, weights, shares, alphas)
 
 
 def _by_columns(
@@ -37,12 +48,12 @@ def _by_columns(
     """Through XᵀX, of the centred columns."""
     means = X.rmatvec(shares)[:-1]
     if svd:
-        centred = X.dense_rows(np.arange(X.n_rows)) - means
-        _, roots, axes = np.linalg.svd(np.sqrt(weights)[:, None] * centred, full_matrices=False)
+        scaled = np.sqrt(weights)[:, None] * (X.dense_rows(np.arange(X.n_rows)) - means)
+        _, roots, axes = aside(lambda: np.linalg.svd(scaled, full_matrices=False))
         values, axes = roots**2, axes.T
     else:
         gram = X.gram(weights)[:-1, :-1] - weights.sum() * np.outer(means, means)
-        values, axes = np.linalg.eigh(gram)
+        values, axes = aside(lambda: np.linalg.eigh(gram))
     # The intercept's row centres the products.
     axes = np.ascontiguousarray(np.vstack([axes, -means @ axes]))
     inverses = 1 / (np.maximum(values, 0)[:, None] + alphas)
@@ -51,7 +62,9 @@ def _by_columns(
     moments = axes.T @ X.rmatvec(np.ascontiguousarray(weights[:, None] * y))
     for inverse, length in zip(inverses.T, lengths.T, strict=True):
         residuals = y - X.matvec(axes @ (inverse[:, None] * moments))
-        yield residuals / (1 - shares - weights * length)[:, None]
+        with np.errstate(all="ignore"):  # If rounding makes h 1, this alpha has no score.
+            residuals /= (1 - shares - weights * length)[:, None]
+        yield residuals
 
 
 def _by_rows(
@@ -59,7 +72,7 @@ def _by_rows(
 ) -> Iterator[Array]:
     """Through XXᵀ. Here h nears 1, so both the residual and 1 - h come from the dual weights."""
     roots, idle = np.sqrt(weights)[:, None], weights == 0
-    values, axes = np.linalg.eigh(roots * kernel * roots.T)
+    values, axes = aside(lambda: np.linalg.eigh(roots * kernel * roots.T))
     axes = roots * axes
     axes -= np.outer(shares, axes.sum(axis=0))  # With an intercept, the dual weights add up to 0.
     moments, squares = axes.T @ y, axes**2
@@ -71,13 +84,16 @@ def _by_rows(
         yield residuals
 
 
-def _kernel(X: Any, shares: Array) -> Array:
+def _kernel(X: Any, matrix: StoredMatrix, shares: Array) -> Array:
     """XXᵀ, of the centred columns."""
     if isinstance(X, np.ndarray):
         centred = X - shares @ X
         return np.asarray(centred @ centred.T)
-    # SciPy's `astype` would sort the user's indices in place.
-    X = sparse.csr_array((np.asarray(X.data, np.float64), X.indices, X.indptr), X.shape)
+    # In the matrix, a column that lies far from zero is centred already, and so cannot cancel.
+    stored = cast(SparseMatrix, matrix)
+    n_entries = stored.indptr[-1]
+    values = np.asarray(stored.data[:n_entries], np.float64)
+    X = sparse.csr_array((values, stored.indices[:n_entries], stored.indptr), X.shape)
     kernel = (X @ X.T).toarray()
     kernel -= shares @ kernel
     return np.asarray(kernel - (kernel @ shares)[:, None])

@@ -1,7 +1,9 @@
 """LIBLINEAR's solver numbers, its model file, and its rules of prediction."""
 
+import io
 import itertools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -10,6 +12,8 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.formats._lines import whole_file
 from thalweg.losses._softmax import log_probabilities
+from thalweg.matrix._matrix import slices
+from thalweg.matrix._wrap import bad_entry
 
 
 class Kind(NamedTuple):
@@ -47,6 +51,7 @@ KINDS = {
 JOINT, ONE_CLASS = KINDS[4], KINDS[21]
 _BY_NAME = {kind.name: kind for kind in KINDS.values()}
 _KEYS = "solver_type", "nr_class", "label", "nr_feature", "bias", "rho"
+_BLOCK_NUMBERS = 2**18  # Scores or weights in hand at once, to bound memory and to hear Ctrl-C.
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,17 @@ class Model:
         scores: Array = X @ self.weights[: self.n_features]
         return scores + self.bias * self.weights[-1] if self.bias >= 0 else scores - self.rho
 
-    def predict(self, scores: Array) -> Array:
+    def scores_in_blocks(self, X: Any) -> Iterator[Array]:
+        """An entry that spoils them is named."""
+        for rows in self._blocks(X.shape[0]):
+            if not (finite := np.isfinite(scores := self.scores(X[rows]))).all():
+                raise bad_entry(X, rows.start + int(finite.all(axis=1).argmin()))
+            yield scores
+
+    def predict(self, X: Any) -> Array:
+        return np.concatenate([self.decide(scores) for scores in self.scores_in_blocks(X)])
+
+    def decide(self, scores: Array) -> Array:
         if self.kind.regression:
             return scores[:, 0]
         labels = np.array(self.labels or [1, -1])
@@ -90,16 +105,20 @@ class Model:
             "rho": f"{self.rho:.17g}" if self.kind == ONE_CLASS else "",
         }
         lines = [f"{key} {value}\n" for key, value in header.items() if value != ""]
-        line = "%.17g " * self.weights.shape[1] + "\n"
-        numbers = line * len(self.weights) % tuple(self.weights.ravel().tolist())
-        file.write("".join([*lines, "w\n", numbers]).encode())
+        file.write("".join([*lines, "w\n"]).encode())
+        line = b"%.17g " * self.weights.shape[1] + b"\n"
+        for block in (self.weights[rows] for rows in self._blocks(len(self.weights))):
+            file.write(line * len(block) % tuple(block.ravel().tolist()))
+
+    def _blocks(self, n_rows: int) -> Iterator[slice]:
+        return slices(n_rows, max(1, _BLOCK_NUMBERS // self.weights.shape[1]))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         with open(path, "rb") as file:
             content = whole_file(os.fspath(path), file)
         try:
-            return cls._parse(content.decode("utf-8-sig"))
+            return cls._parse(content)
         except UnicodeDecodeError:
             raise ValueError(f"{path} is not a LIBLINEAR model: it is not text.") from None
         except KeyError as error:
@@ -108,8 +127,9 @@ class Model:
             raise ValueError(f"{path} is not a whole LIBLINEAR model: {error}.") from None
 
     @classmethod
-    def _parse(cls, text: str) -> Self:
-        lines = (line.split() for line in text.splitlines() if line.strip())
+    def _parse(cls, content: bytes) -> Self:
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
+        lines = (line.split() for line in text if line.strip())
         header = {key: " ".join(rest) for key, *rest in itertools.takewhile(["w"].__ne__, lines)}
         if strangers := [key for key in header if key not in _KEYS]:
             raise ValueError(f"{strangers[0]!r:.40} is not a line of its header")
@@ -125,8 +145,8 @@ class Model:
             raise ValueError("it has no features")
         n_rows = n_features + (bias >= 0)
         n_scores = 1 if n_classes == 2 and kind != JOINT else n_classes
-        weights = np.array([*itertools.chain.from_iterable(lines)], np.float64)
-        if len(weights) != n_rows * n_scores or not text[-1].isspace():
+        weights = np.fromiter(map(float, itertools.chain.from_iterable(lines)), np.float64)
+        if len(weights) != n_rows * n_scores or not content[-1:].isspace():
             raise ValueError(f"it needs {n_rows * n_scores:,} weights and then a line's end")
         rho = float(header["rho"]) if kind == ONE_CLASS else 0.0
         if not np.isfinite(np.append(weights, [bias, rho])).all():

@@ -9,6 +9,7 @@ import numpy as np
 
 from thalweg._checks import notice
 from thalweg._types import Array
+from thalweg.compat._conventions import remark_on_rare_classes
 from thalweg.compat._liblinear_model import KINDS
 from thalweg.compat._liblinear_training import Data, Fit, Training
 from thalweg.compat._parallel import Share, in_parallel
@@ -60,7 +61,10 @@ class Folds:
         order = np.random.RandomState(_SEED).permutation(len(y))
         with serial_blas(), Threads(training.threads) as threads:
             data = training.read(X, y, threads)
-        return cls(data, np.split(order, np.arange(1, count) * len(y) // count))
+        parts = np.split(order, np.arange(1, count) * len(y) // count)
+        if training.kind.classifies:
+            remark_on_rare_classes(_within_one_part(y, parts).astype(int))
+        return cls(data, parts)
 
     def predict(self, training: Training) -> Array:
         """Each row's prediction by the model that has not seen it."""
@@ -104,7 +108,7 @@ class Folds:
         counts[test] = 0
         with Threads(share.n_jobs) as threads, share.monitor() as monitor:
             fit = training.fit(self.data, counts, threads, monitor, starts)
-        return fit.model.predict(fit.model.scores(self.data.X[test])), fit
+        return fit.model.predict(self.data.X[test]), fit
 
     def _pooled(self, outcomes: list[_Outcome]) -> Array:
         predicted = np.empty(len(self.data.y))
@@ -123,6 +127,13 @@ class Folds:
             else:
                 bound = (1.0 if training.kind.loss == "logistic" else 0.5) / len(y)
             return float(2 ** np.floor(np.log2(bound / (longest + max(training.bias, 0) ** 2))))
+
+
+def _within_one_part(y: Array, parts: list[Array]) -> Array:
+    """The labels whose rows are all held out together."""
+    each = np.concatenate([np.unique(y[rows]) for rows in parts])
+    labels, n_parts = np.unique(each, return_counts=True)
+    return labels[n_parts == 1]
 
 
 def _widths(y: Array, cap: float | None) -> list[float]:

@@ -17,11 +17,13 @@ from thalweg._types import Array
 from thalweg.compat._conventions import falls_short, gap_for, with_bias
 from thalweg.compat._liblinear_model import JOINT, KINDS, ONE_CLASS, Kind, Model
 from thalweg.estimators import _settings as settings
+from thalweg.estimators._amounts import check_targets
 from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all
 from thalweg.estimators._monitor import Monitor
 from thalweg.losses import Loss, Squared
 from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._memory import check_memory, check_weights
 from thalweg.matrix._threads import Threads, serial_blas
 from thalweg.matrix._wrap import as_matrix
 from thalweg.objectives._one_class import SURROUNDED, OneClass
@@ -30,7 +32,7 @@ from thalweg.solvers._advice import explain, warn
 from thalweg.solvers._driver import Control
 
 _STRICTER = 0.01  # LIBLINEAR's defaults of -e are this much looser than scikit-learn's tol.
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # A dual variable this small counts as 0.
 _LARGEST_LABEL = 2**31 - 1
 
 
@@ -78,17 +80,20 @@ class Training:
         if self.free_bias and (self.bias != 1 or self.kind.dual):
             raise ValueError("-R needs -B 1, and -s 0, 2, 5, 6 or 11.")
 
-    def run(self, X: Any, y: Array) -> tuple[Model, list[str]]:
+    def run(self, X: Any, y: Array) -> tuple[Model, Iterator[str]]:
         """The model, and what LIBLINEAR would print of the result."""
         with serial_blas(), Threads(self.threads) as threads, Monitor(None, False) as monitor:
             fit = self.fit(self.read(X, y, threads), np.ones(len(y)), threads, monitor)
-        return fit.model, [*self._results(fit.solutions, fit.model, X, y)]
+        return fit.model, self._results(fit.solutions, fit.model, X, y)
 
     def read(self, X: Any, y: Array, threads: Threads) -> Data:
         """The data as any number of fits can share it."""
         if self.kind.classifies:
-            for label in self.class_weights.keys() - _in_order_of_appearance(y):
-                notice(f"The label {label} of -w{label} is not in the data.")
+            labels = _in_order_of_appearance(y)
+            self._check_size(X, y, len(labels))
+            self._remark_on_classes(labels)
+        elif self.kind.regression:
+            check_targets(Squared(), y)
         posed = X if self.bias < 0 or self.free_bias else with_bias(X, self.bias)
         return Data(X, y, as_matrix(posed, self.free_bias or self.kind == ONE_CLASS, threads))
 
@@ -117,19 +122,38 @@ class Training:
             problems = [p._replace(start=start) for p, start in zip(problems, starts, strict=True)]
         solutions, report = fit_all(plan, problems, threads, monitor)
         weights = np.column_stack([solution.weights for solution in solutions])
-        model = Model(self.kind, labels, weights if self.free_bias else weights[:-1], self.bias)
         if self.kind == ONE_CLASS:
-            model = replace(model, weights=(weights + one_class.shift[:, None])[:-1])
-            model = replace(model, rho=0.0 - weights.item(-1))
+            shifted = weights + one_class.shift[:, None]
+            model = Model(self.kind, labels, shifted[:-1], self.bias, rho=0.0 - weights.item(-1))
+        else:
+            model = Model(self.kind, labels, weights if self.free_bias else weights[:-1], self.bias)
         if self.kind == ONE_CLASS and one_class.is_empty(report.objective, report.reason):
             warn(SURROUNDED)
         elif falls_short(report):
             warn(explain(report, control.tol, plan.solver, of_model=True))
         return Fit(model, solutions, plan, problems, counts)
 
+    def _check_size(self, X: Any, y: Array, n_classes: int) -> None:
+        count = n_classes if n_classes > 2 or self.kind == JOINT else 1
+        if self.kind == JOINT:
+            check_weights(X.shape[1], n_scores=count)
+        else:
+            check_weights(X.shape[1], n_problems=count)
+        if self.kind.loss == "hinge":
+            what = f"The dual variables of {len(y):,} rows for {n_classes:,} classes"
+            check_memory(count * y.nbytes, what, "use fewer classes, or -s 1")
+
+    def _remark_on_classes(self, labels: list[int]) -> None:
+        for label in self.class_weights.keys() - labels:
+            notice(f"The label {label} of -w{label} is not in the data.")
+        one_sided = len(labels) == 1 or 0 in map(self.class_weights.get, labels)
+        if one_sided and self.free_bias and self.kind.loss == "logistic":
+            warn("With one class, or one of no weight, the bias has no optimum: leave out -R.")
+
     def _plan(self, X: Matrix, counts: Array, control: Control) -> Plan:
         kind, C = self.kind, 1.0 if self.kind == ONE_CLASS else self.C
-        loss: Loss = settings.CATALOGUES["loss"][kind.loss](*[self.epsilon] * kind.regression)
+        make = settings.CATALOGUES["loss"][kind.loss]
+        loss: Loss = make(self.epsilon) if kind.regression else make()
         costs = settings.row_costs(C, counts)
         penalty = settings.as_penalty(kind.penalty, 0.0)
         # The dual variables tell the support vectors.
@@ -142,6 +166,8 @@ class Training:
         codes = order.take(np.searchsorted(labels, y, sorter=order), mode="clip")
         own = np.array([self.class_weights.get(label, 1.0) for label in labels])
         if not joint and len(labels) > 2:
+            # Dual variables add up over the classes, and only the hinge's scores cannot stand in.
+            plan = plan._replace(keep_duals=self.kind.loss == "hinge")
             signs, factors = partial(_against, codes, 1.0, -1.0), partial(_against, codes)
             return plan, [
                 Problem(partial(signs, k), factors=partial(factors, weight, 1.0, k))

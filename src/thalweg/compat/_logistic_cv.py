@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._checks import check_choice, check_positive, notice
+from thalweg._checks import check_choice, check_positive
 from thalweg._types import Array
+from thalweg.compat._conventions import remark_on_rare_classes
 from thalweg.compat._logistic import LogisticFace, LogisticRegression
 from thalweg.compat._search import Data, Search, as_grid, as_ratios, best
 from thalweg.estimators._folds import Split
@@ -71,7 +72,8 @@ class LogisticRegressionCV(LogisticFace, Search):
             for ratio in self.l1_ratios_
         ]
         folds = self._folds(data)
-        self._name_rare_classes(data, folds)
+        missing = [self._missing(data.y[fold.counts > 0]) for fold in folds]
+        remark_on_rare_classes(np.unique(np.concatenate(missing)))
         self.scores_, self.n_iter_, tables = self._walk(data, folds, paths)
         self.coefs_paths_ = tables if self.fit_intercept else tables[..., :-1]
         # Ties go to the earlier C, and only then to the earlier ratio.
@@ -115,14 +117,6 @@ class LogisticRegressionCV(LogisticFace, Search):
 
     def _missing(self, y: Array) -> Array:
         return np.asarray(self.classes_[~np.isin(self.classes_, y)])
-
-    def _name_rare_classes(self, data: Data, folds: list[Split]) -> None:
-        rare = np.unique(np.concatenate([self._missing(data.y[fold.counts > 0]) for fold in folds]))
-        if len(rare):
-            notice(
-                f"A fold has no row of the class {' or '.join(map(repr, rare.tolist()))} to "
-                "train on, and so cannot predict it."
-            )
 
     def _fold_weights(self, data: Data, fold: Split) -> Array:
         """Every fold's model has all the classes."""

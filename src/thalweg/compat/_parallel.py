@@ -1,9 +1,10 @@
-"""Fitting folds side by side.
+"""Work on other threads that Ctrl-C can end: folds side by side, and long calls of LAPACK.
 
 LIBLINEAR's face uses this too, so it must not import scikit-learn.
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from typing import NamedTuple, TypeVar
 
@@ -38,3 +39,11 @@ def in_parallel(
             return [future.result() for future in futures]
         finally:
             share.ended.set()
+
+
+def aside(task: Callable[[], Result]) -> Result:
+    """Wait for a call that nothing can break into. After Ctrl-C it runs to its end unheeded."""
+    pool = ThreadPoolExecutor(1, "thalweg")
+    future = pool.submit(task)
+    pool.shutdown(wait=False)
+    return future.result()

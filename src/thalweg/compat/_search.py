@@ -1,6 +1,7 @@
 """What the cross-validating faces share: their folds, the walk along a grid, and the last fit."""
 
 import copy
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple, Self, TypeVar
@@ -9,6 +10,7 @@ import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from thalweg._checks import notice
@@ -38,6 +40,13 @@ class Data(NamedTuple):
     matrix: StoredMatrix  # X as the engines see it, wrapped once for all of them.
     for_splitter: Mapping[str, Any]
     for_scorer: Mapping[str, Any]
+
+    def scorers_metadata(self, rows: Array) -> dict[str, Any]:
+        """For these rows. Only what has an entry for each row is cut."""
+        return {
+            name: _safe_indexing(value, rows) if np.shape(value)[:1] == (len(self.y),) else value
+            for name, value in self.for_scorer.items()
+        }
 
 
 class Step(NamedTuple):
@@ -131,7 +140,12 @@ class Search(Face):
         # A splitter cannot stratify by labels of just any type.
         y = distinct(data.y)[1] if is_classifier(self) and data.y.dtype == object else data.y
         splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-        folds = as_splits(splitter.split(data.X, y, **data.for_splitter), data.weights)
+        if self.cv is None or isinstance(self.cv, numbers.Integral):
+            live = np.flatnonzero(data.weights)  # The others must not shift the folds.
+            pairs = ((live[train], live[held]) for train, held in splitter.split(live, y[live]))
+        else:
+            pairs = splitter.split(data.X, y, **data.for_splitter)
+        folds = as_splits(pairs, data.weights)
         for k, (counts, held) in enumerate(folds):
             if not (counts.any() and len(held)):
                 use = "score" if counts.any() else "train on"
@@ -144,8 +158,7 @@ class Search(Face):
     def _held_out(self, data: Data, fold: Split) -> Rows:
         """Their `extra` is the scorer's metadata."""
         rows = Rows(data.X, data.y, data.weights).take(fold.held)
-        cut = {name: _cut(value, fold.held, len(data.y)) for name, value in data.for_scorer.items()}
-        return rows._replace(extra=cut)
+        return rows._replace(extra=data.scorers_metadata(fold.held))
 
     def _walk(self, data: Data, folds: list[Split], paths: Sequence[Path]) -> list[Array]:
         """Each of a `Step`'s fields, by fold, path and point."""
@@ -186,11 +199,6 @@ def _fitted(path: Path, data: Data, weights: Array, share: Share) -> Iterator[Fa
         model.n_features_in_ = data.X.shape[1]
         model._take(engine, np.float64)
         yield model
-
-
-def _cut(value: Any, chosen: Array, n_rows: int) -> Any:
-    """Only metadata with an entry for each row belong to the rows."""
-    return Rows(value, None).take(chosen).X if np.shape(value)[:1] == (n_rows,) else value
 
 
 def best(scores: Array) -> tuple[int, ...]:

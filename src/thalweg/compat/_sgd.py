@@ -15,7 +15,7 @@ from thalweg._types import Array
 from thalweg.compat._engines import AmountEngine, ClassEngine
 from thalweg.compat._face import AmountFace, ClassFace, Sparsifying, objective, table
 from thalweg.estimators._rollback import all_or_nothing
-from thalweg.estimators._rows import Rows, checked_features
+from thalweg.estimators._rows import Rows, checked_features, row_weights
 from thalweg.estimators._settings import as_floats
 from thalweg.estimators._streaming import learn
 from thalweg.losses._softmax import log_probabilities
@@ -99,10 +99,10 @@ class _SGD(Sparsifying):
             settings = objective(self.alpha, l1_ratio, scale)
         return settings | self._shared(X) | {"loss": loss}
 
-    def _fit_settings(self, X: Any) -> dict[str, Any]:
+    def _fit_settings(self, X: Any, weights: Array) -> dict[str, Any]:
         names = "early_stopping", "validation_fraction", "n_iter_no_change"
         share = 1 - self.validation_fraction if self.early_stopping else 1.0
-        self._n_rows = X.shape[0]
+        self._n_rows = int(np.count_nonzero(weights))
         settings = self._settings(X, share * self._n_rows or math.inf)
         return settings | {name: getattr(self, name) for name in names}
 
@@ -115,7 +115,9 @@ class _SGD(Sparsifying):
         X = checked_features(self, X, reset=not hasattr(self, "_learner"))
         engine = copy.copy(getattr(self, "_learner", fresh))
         # The mean loss is the same for any size of set, and a steady one keeps the steps' scale.
-        n_rows = self._n_rows = getattr(self, "_n_rows", X.shape[0])
+        if not hasattr(self, "_n_rows"):
+            self._n_rows = int(np.count_nonzero(row_weights(sample_weight, X.shape[0])))
+        n_rows = self._n_rows
         engine.set_params(**self._settings(X, n_rows), early_stopping=False, start=None)
         if hasattr(self, "_learner"):
             engine.set_params(start=self._start_if_changed(engine))
@@ -188,8 +190,8 @@ class SGDClassifier(ClassFace, _SGD):
             return np.asarray(np.log(self.predict_proba(X)))
 
     def _engine(self, X: Any, y: Any, weights: Array) -> ClassEngine:
-        own = self._weights_by_count(y)
-        return ClassEngine(multiclass="ovr", own_weight=own, **self._fit_settings(X))
+        own = self._weights_by_count(y, weights)
+        return ClassEngine(multiclass="ovr", own_weight=own, **self._fit_settings(X, weights))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -211,7 +213,7 @@ class SGDRegressor(AmountFace, _SGD):
         return self._step(AmountEngine(), X, y, sample_weight, read)
 
     def _engine(self, X: Any, y: Any, weights: Array) -> AmountEngine:
-        return AmountEngine(**self._fit_settings(X))
+        return AmountEngine(**self._fit_settings(X, weights))
 
     def _shape_results(self, engine: Any) -> None:
         super()._shape_results(engine)
