@@ -44,9 +44,8 @@ class Tree:
     def distances(self) -> Array:
         """The edges between each node and each class. Separate roots count as siblings."""
         depths = self.ancestry.sum(axis=0)
-        return np.asarray(
-            depths[:, None] + depths[: self.n_classes] - 2 * self.ancestry.T @ self.paths
-        )
+        shared = self.ancestry.T @ self.paths
+        return np.asarray(depths[:, None] + depths[: self.n_classes] - 2 * shared)
 
     @lazy
     def own_shares(self) -> Array:
@@ -60,6 +59,11 @@ class Tree:
     def stretch(self) -> float:
         """The most that P lengthens the square of a vector that adds up to 0."""
         return float(np.linalg.norm(self.paths - self.paths.mean(axis=1, keepdims=True), 2) ** 2)
+
+    @lazy
+    def contrasts(self) -> Array:
+        """An orthonormal basis of the nodes' scores that set any class apart from another."""
+        return np.asarray(np.linalg.qr(np.diff(self.paths, axis=1))[0])
 
 
 @compiled_methods
@@ -91,13 +95,11 @@ class CompiledHierarchy(NamedTuple):
         self, scores: Array, target: int, stiffness: float, dual: Array, change: Array
     ) -> tuple[float, float]:
         # The classes' own step is safe once the stiffness allows for the worst direction.
-        n = self.n_classes
+        n, worst = self.n_classes, stiffness * self.stretch
         self.sum_down(scores)
         for node in self.order:
             dual[self.parents[node]] -= dual[node]
-        result = self.base.ascend(
-            scores[:n], target, stiffness * self.stretch, dual[:n], change[:n]
-        )
+        result = self.base.ascend(scores[:n], target, worst, dual[:n], change[:n])
         self.sum_up(dual)
         self.sum_up(change)
         return result
@@ -137,6 +139,9 @@ class Hierarchy(Loss):
 
     def conjugate(self, dual: Array, targets: Array) -> Array:
         return self.base.conjugate(self._of_classes(dual), targets)
+
+    def visible(self, scores: Array) -> Array:
+        return np.asarray(scores @ self.tree.contrasts @ self.tree.contrasts.T)
 
     def best_constant(self, targets: Array, weights: Array) -> Array:
         return np.asarray(self.tree.own_shares @ self.base.best_constant(targets, weights))

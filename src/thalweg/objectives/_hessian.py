@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _ROWS_PER_COLUMN = 5  # A larger sample costs more than the products that it saves.
 _AFFORDABLE_PASSES = 20  # A sampled Hessian saves about this many products in a Newton step.
 _FREE_WORKING_ENTRIES = 2**22  # 32 MB for a working set, once its sweeps have cost more.
-_CALL_COST = 5e4  # What any pass costs in the interpreter.
+_OVERHEAD = 5e4  # What any pass costs in the interpreter.
 _GROUPED_ROW_COST = 20  # For each row and column, where the loss couples the rows.
 _FREE_ENTRIES = 2**18  # Matrices of 2 MB are allowed beside any X.
 # The full diagonal overstates how much frequent features matter in sparse data. A share of it
@@ -88,7 +88,7 @@ def factoring_passes(f: "LinearObjective", n_columns: int | None = None) -> floa
         gram_cost = min(gram_cost, n_rows * n_columns * (n_columns * BLAS_FLOP_COST + 2))
     if not f.loss.rowwise:
         gram_cost += n_columns * (n_rows * _GROUPED_ROW_COST + f.profile.pass_cost / 2)
-    return (_n_grams(f) * (gram_cost + _call_cost(f)) + _cholesky_cost(size)) / product_cost(f)
+    return (_n_grams(f) * (gram_cost + _overhead(f)) + _cholesky_cost(size)) / product_cost(f)
 
 
 def can_sample(f: "LinearObjective") -> bool:
@@ -101,17 +101,23 @@ def can_sample(f: "LinearObjective") -> bool:
 
 def preconditioner(f: "LinearObjective", curvature: Kept[Curvature]) -> Operator:
     """The inverse of a sampled Hessian where that is affordable, and otherwise of a diagonal."""
-    solve = _sampled(f, curvature) if can_sample(f) else _diagonal(f, curvature)
-    if not (f.loss.shift_invariant and Trait.FREE in f.traits):
+    return confined(f, _sampled(f, curvature) if can_sample(f) else _diagonal(f, curvature))
+
+
+def confined(f: "LinearObjective", solve: Operator) -> Operator:
+    """An inverse Hessian, without the directions that the loss cannot see.
+
+    Such are a move of all classes together, and a trade between a tree's node and its children. The
+    optimum has no part in them. But only the penalty curves there, so a solve that treats the
+    scores apart, or loses the penalty beside a large column, would stray along them.
+    """
+    if f.n_scores == 1 or Trait.FREE not in f.traits:
         return solve
 
-    # Treating classes apart misses that the loss is flat when all move together. The optimum
-    # has no such component, so leave those directions out.
-    def centred(v: Array) -> Array:
-        table = v.reshape(f.shape)
-        return np.ravel(table - (table @ np.full(f.n_scores, 1 / f.n_scores, like=v))[:, None])
+    def visible(v: Array) -> Array:
+        return np.ravel(f.loss.visible(v.reshape(f.shape)))
 
-    return lambda v: centred(solve(centred(v)))
+    return lambda v: visible(solve(visible(v)))
 
 
 def first_order_scales(f: "LinearObjective", squares: Array, n_rows: float) -> Array:
@@ -175,11 +181,11 @@ def _fits(f: "LinearObjective", entries: int) -> bool:
 
 def product_cost(f: "LinearObjective") -> float:
     """Of one product with the Hessian."""
-    return 2 * f.profile.pass_cost * score_factor(f.n_scores) + 5 * f.size + _call_cost(f)
+    return 2 * f.profile.pass_cost * score_factor(f.n_scores) + 5 * f.size + _overhead(f)
 
 
-def _call_cost(f: "LinearObjective") -> float:
-    return _CALL_COST + f.blocks.latency
+def _overhead(f: "LinearObjective") -> float:
+    return _OVERHEAD + f.blocks.latency
 
 
 def _n_grams(f: "LinearObjective") -> int:
