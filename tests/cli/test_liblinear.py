@@ -203,6 +203,8 @@ def test_the_search_for_c_against_the_real_one(thalweg, capsys, flags, target):
     first = "Doing parameter search with 16-fold cross validation.\n"
     last = f"Best C = {C:g}  CV accuracy = {100 * rate:g}%\n"
     err = "" if "-s" in flags else "Solver not specified. Using -s 2\n"
+    if target == "three":
+        err += "A fold has no row of the class 3 to train on, and so cannot predict it.\n"
     assert thalweg(f"liblinear train {flags} data") == (0, first + lines + last, err)
     assert thalweg(f"liblinear train {flags} -q data") == (0, first + last, err)
     assert sorted(Path().iterdir()) == before
@@ -233,6 +235,14 @@ def test_folds_repeat_and_are_no_more_than_the_rows(thalweg):
     _, out, err = thalweg("liblinear train -v 99 data")
     assert out == thalweg("liblinear train -v 20 data")[1]
     assert "each is left out in turn" in err
+
+
+def test_one_class_on_a_huge_column_of_both_signs(thalweg):
+    rows = (X + np.array([-0.5, 3, 0, 0, 0])) * [1e8, 1, 1, 1, 1]
+    dump_svmlight_file(rows, TARGETS["one"], "data", zero_based=False)
+    code, out, err = thalweg("liblinear train -s 21 data")
+    assert (code, err) == (0, "")
+    assert int(re.search(r"nSV = (\d+)", out)[1]) == pytest.approx(len(X) / 2, abs=X.shape[1])
 
 
 def test_two_classes_jointly_have_two_dual_variables_for_each_support_vector(thalweg):

@@ -1,16 +1,61 @@
+"""Real signals, sent from the threads that do the work."""
+
 import signal
 import threading
+import time
+
+import pytest
 
 from thalweg.solvers import _driver
 
 
+def press():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
 def press_ctrl_c(monkeypatch):
-    """Arrange for one real signal, from whichever thread next ends an iteration."""
+    """Arrange for one, from whichever thread next ends an iteration."""
     limit, once = _driver._Run._limit, threading.Lock()
 
     def pressing(run):
         if once.acquire(blocking=False):
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press()
         return limit(run)
 
     monkeypatch.setattr(_driver._Run, "_limit", pressing)
+
+
+def check_heard_during(work, step):
+    """`work` must run its argument on another thread, and raise while that still takes steps.
+
+    It presses again at each, since Python misses a signal that comes just as it starts to wait.
+    """
+    heard, raised, ended, endings = [], threading.Event(), threading.Event(), []
+
+    def hear(*_):
+        if not heard:
+            heard.append(True)
+            raise KeyboardInterrupt
+
+    def task(*_, **__):
+        try:
+            assert threading.current_thread() is not threading.main_thread()
+            for _ in range(1000):
+                if raised.is_set():
+                    return
+                press()
+                step()
+                time.sleep(0.01)
+            endings.append("It was waited for.")
+        finally:
+            ended.set()
+
+    earlier = signal.signal(signal.SIGINT, hear)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            work(task)
+    finally:
+        raised.set()
+        ended.wait(10)
+        signal.signal(signal.SIGINT, earlier)
+    assert not endings

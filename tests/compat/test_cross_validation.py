@@ -1,5 +1,4 @@
 import inspect
-import signal
 import threading
 import warnings
 
@@ -13,10 +12,12 @@ from sklearn.base import clone
 from sklearn.metrics import make_scorer, mean_absolute_error
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 
+from tests.compat.pressing import check_heard_during
 from tests.support import make
 from thalweg import compat
 from thalweg.compat import _engines
 from thalweg.compat._parallel import in_parallel
+from thalweg.matrix._heeding import heed
 
 X, CODES = make("multinomial", n=90)
 RANDOM = np.random.default_rng(0)
@@ -129,8 +130,14 @@ def test_leave_one_out_is_a_fit_without_each_row(features):
 @pytest.fixture
 def fits(monkeypatch):
     """The plan and the problems of every fold's fit."""
-    seen, fit_all = [], _engines.fit_all
-    monkeypatch.setattr(_engines, "fit_all", lambda *all: seen.append(all[:2]) or fit_all(*all))
+    seen, solve = [], _engines.Engine._solve
+
+    def recording(engine, plan, problems, threads):
+        if threading.current_thread() is not threading.main_thread():
+            seen.append((plan, problems))
+        return solve(engine, plan, problems, threads)
+
+    monkeypatch.setattr(_engines.Engine, "_solve", recording)
     return seen
 
 
@@ -153,16 +160,7 @@ def test_threads_change_nothing():
 
 
 def test_ctrl_c_reaches_the_folds():
-    def task(_, share):
-        with share.monitor() as monitor:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            share.ended.wait(10)
-            heard.set() if monitor.abandoned else None
-
-    heard = threading.Event()
-    with pytest.raises(KeyboardInterrupt):
-        in_parallel(task, range(3), n_jobs=1)
-    assert heard.wait(10)
+    check_heard_during(lambda task: in_parallel(task, range(3), n_jobs=1), step=heed)
 
 
 @pytest.mark.filterwarnings("ignore:The least populated class")

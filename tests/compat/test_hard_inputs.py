@@ -1,7 +1,5 @@
 """Inputs on which the peers themselves have gone wrong, for each of scikit-learn's faces."""
 
-import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 
-from tests.compat.pressing import press_ctrl_c
+from tests.compat.pressing import check_heard_during, press_ctrl_c
 from tests.support import csr, in_quarters, make, unsorted
 from thalweg import compat
 from thalweg.matrix import _memory
@@ -168,21 +166,11 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_earlier_model(name, monkeypatch):
 
 @pytest.mark.parametrize(("rows", "mode"), [(X, "eigen"), (X, "svd"), (WIDE, "eigen")])
 def test_ctrl_c_does_not_wait_for_a_decomposition(rows, mode, monkeypatch):
-    released, ended = threading.Event(), threading.Event()
-
-    def deaf(*_, **__):
-        """Like LAPACK, it cannot be broken into."""
-        try:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            released.wait(10)
-        finally:
-            ended.set()
-
-    monkeypatch.setattr(np.linalg, "svd" if mode == "svd" else "eigh", deaf)
-    with pytest.raises(KeyboardInterrupt):
+    def work(endless):
+        monkeypatch.setattr(np.linalg, "svd" if mode == "svd" else "eigh", endless)
         fit("RidgeCV", rows, Y, gcv_mode=mode)
-    assert not ended.is_set()
-    released.set()
+
+    check_heard_during(work, step=lambda: None)
 
 
 def test_sgd_on_features_of_size_1000():

@@ -8,12 +8,11 @@ import numpy as np
 
 from thalweg._types import Array
 from thalweg.compat._conventions import falls_short
-from thalweg.compat._parallel import Share
 from thalweg.estimators import _settings as settings
-from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all
+from thalweg.estimators._fitting import Plan, Problem, Solution
 from thalweg.estimators._labels import class_factors
 from thalweg.estimators._linear_classifier import LinearClassifier
-from thalweg.estimators._linear_model import LinearModel, check_size
+from thalweg.estimators._linear_model import LinearModel
 from thalweg.estimators._linear_regressor import LinearRegressor
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._matrix import Matrix
@@ -31,14 +30,13 @@ class Engine(LinearModel):
     start: Array | None = None  # A row for each score: its weights, then its intercept.
     target_factors: Array | None = None  # On C, for each problem.
 
-    def fit_fold(self, X: Matrix, given: Rows, share: Share) -> None:
+    def fit_fold(self, X: Matrix, given: Rows, n_jobs: int) -> None:
         """`fit`, for checked features that are wrapped already, and as a part of a parallel run."""
         control, self.n_features_in_ = self._control(), X.n_columns - 1
-        self.C_ = vars(self)["C"]
+        self.C_, self.verbose = vars(self)["C"], False  # The folds' lines would be jumbled.
         plan, problems = self._pose(X, self._read(given, training=True), control)
-        check_size(plan, problems)
-        with Threads(share.n_jobs) as threads, share.monitor() as monitor:
-            self._keep(*fit_all(plan, self._started(plan, problems, []), threads, monitor))
+        with Threads(n_jobs) as threads:
+            self._solve(plan, self._started(plan, problems, []), threads)
         self._warn_if_short()
 
     def _started(self, plan: Plan, problems: list[Problem], old: list[Array]) -> list[Problem]:

@@ -12,8 +12,9 @@ from thalweg._types import Array
 from thalweg.compat._conventions import remark_on_rare_classes
 from thalweg.compat._liblinear_model import KINDS
 from thalweg.compat._liblinear_training import Data, Fit, Training
-from thalweg.compat._parallel import Share, in_parallel
+from thalweg.compat._parallel import in_parallel
 from thalweg.estimators._fitting import Solution
+from thalweg.estimators._monitor import Monitor
 from thalweg.matrix._threads import Threads, serial_blas
 from thalweg.matrix._wrap import as_matrix
 
@@ -69,8 +70,8 @@ class Folds:
     def predict(self, training: Training) -> Array:
         """Each row's prediction by the model that has not seen it."""
 
-        def task(k: int, share: Share) -> _Outcome:
-            return _Outcome(self._fit(training, k, share)[0])
+        def task(k: int, n_jobs: int) -> _Outcome:
+            return _Outcome(self._fit(training, k, n_jobs)[0])
 
         return self._pooled(in_parallel(task, range(len(self.parts)), training.threads))
 
@@ -85,8 +86,8 @@ class Folds:
         outcomes = [_Outcome(np.empty(0), settled=True)] * len(self.parts)
         y, unchanged = self.data.y, 0
 
-        def task(k: int, share: Share) -> _Outcome:
-            predicted, fit = self._fit(training, k, share, outcomes[k].solutions)
+        def task(k: int, n_jobs: int) -> _Outcome:
+            predicted, fit = self._fit(training, k, n_jobs, outcomes[k].solutions)
             return _Outcome(predicted, fit.solutions, _is_settled(training, fit))
 
         while True:
@@ -101,12 +102,12 @@ class Folds:
             training = replace(training, C=2 * training.C)
 
     def _fit(
-        self, training: Training, k: int, share: Share, starts: list[Solution] | None = None
+        self, training: Training, k: int, n_jobs: int, starts: list[Solution] | None = None
     ) -> tuple[Array, Fit]:
         """A fold's predictions for the rows that it holds out, and its fit."""
         counts, test = np.ones(len(self.data.y)), self.parts[k]
         counts[test] = 0
-        with Threads(share.n_jobs) as threads, share.monitor() as monitor:
+        with Threads(n_jobs) as threads, Monitor(None, False) as monitor:
             fit = training.fit(self.data, counts, threads, monitor, starts)
         return fit.model.predict(self.data.X[test]), fit
 
@@ -133,7 +134,7 @@ def _within_one_part(y: Array, parts: list[Array]) -> Array:
     """The labels whose rows are all held out together."""
     each = np.concatenate([np.unique(y[rows]) for rows in parts])
     labels, n_parts = np.unique(each, return_counts=True)
-    return labels[n_parts == 1]
+    return np.asarray(labels[n_parts == 1])
 
 
 def _widths(y: Array, cap: float | None) -> list[float]:

@@ -20,14 +20,15 @@ from thalweg.estimators import _settings as settings
 from thalweg.estimators._amounts import check_targets
 from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all
 from thalweg.estimators._monitor import Monitor
+from thalweg.estimators._one_class_fit import fit_one_class
 from thalweg.losses import Loss, Squared
 from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._memory import check_memory, check_weights
 from thalweg.matrix._threads import Threads, serial_blas
 from thalweg.matrix._wrap import as_matrix
-from thalweg.objectives._one_class import SURROUNDED, OneClass
-from thalweg.solvers import Auto
+from thalweg.objectives._one_class import SURROUNDED
+from thalweg.solvers import Auto, Report
 from thalweg.solvers._advice import explain, warn
 from thalweg.solvers._driver import Control
 
@@ -111,10 +112,8 @@ class Training:
         labels = _in_order_of_appearance(y[counts > 0]) if self.kind.classifies else []
         plan = self._plan(matrix, counts, control)
         if self.kind == ONE_CLASS:
-            one_class = OneClass.of(matrix, plan.costs, self.nu)
-            plan = plan._replace(loss=one_class.loss, baseline=one_class.baseline)
-            problems = [Problem(one_class.targets.view)]
-        elif labels:
+            return self._fit_one_class(plan, counts, threads, monitor)
+        if labels:
             plan, problems = self._for_classes(plan, y, labels)
         else:
             problems = [Problem(y.view)]
@@ -122,16 +121,20 @@ class Training:
             problems = [p._replace(start=start) for p, start in zip(problems, starts, strict=True)]
         solutions, report = fit_all(plan, problems, threads, monitor)
         weights = np.column_stack([solution.weights for solution in solutions])
-        if self.kind == ONE_CLASS:
-            shifted = weights + one_class.shift[:, None]
-            model = Model(self.kind, labels, shifted[:-1], self.bias, rho=0.0 - weights.item(-1))
-        else:
-            model = Model(self.kind, labels, weights if self.free_bias else weights[:-1], self.bias)
-        if self.kind == ONE_CLASS and one_class.is_empty(report.objective, report.reason):
-            warn(SURROUNDED)
-        elif falls_short(report):
-            warn(explain(report, control.tol, plan.solver, of_model=True))
+        model = Model(self.kind, labels, weights if self.free_bias else weights[:-1], self.bias)
+        _warn_if_short(report, plan)
         return Fit(model, solutions, plan, problems, counts)
+
+    def _fit_one_class(self, plan: Plan, counts: Array, threads: Threads, monitor: Monitor) -> Fit:
+        solve = partial(fit_all, threads=threads, monitor=monitor)
+        solution, report, is_empty = fit_one_class(plan, self.nu, None, solve)
+        if is_empty:
+            warn(SURROUNDED)
+        else:
+            _warn_if_short(report, plan)
+        weights = solution.weights
+        model = Model(self.kind, [], weights[:-1, None], self.bias, rho=0.0 - weights.item(-1))
+        return Fit(model, [solution._replace(report=report)], plan, [], counts)
 
     def _check_size(self, X: Any, y: Array, n_classes: int) -> None:
         count = n_classes if n_classes > 2 or self.kind == JOINT else 1
@@ -202,9 +205,16 @@ class Training:
             idle = self.nu if self.kind == ONE_CLASS else 0.0
             return int(np.count_nonzero(np.abs(duals.values - idle) > _ROUNDING))
         scores = replace(model, weights=model.weights[:, [k]]).scores(X).ravel()
+        if self.kind == ONE_CLASS:
+            return int(np.count_nonzero(scores <= 0))
         if self.kind.regression:
             return int(np.count_nonzero(np.abs(scores - y) > self.epsilon))
         return int(np.count_nonzero(np.where(y == model.labels[k], scores, -scores) < 1))
+
+
+def _warn_if_short(report: Report, plan: Plan) -> None:
+    if falls_short(report):
+        warn(explain(report, plan.control.tol, plan.solver, of_model=True))
 
 
 def _in_order_of_appearance(y: Array) -> list[int]:

@@ -5,40 +5,22 @@ LIBLINEAR's face uses this too, so it must not import scikit-learn.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from threading import Event
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from thalweg.estimators._monitor import Monitor
 from thalweg.matrix._threads import Threads, serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Share(NamedTuple):
-    """What a task gets of a parallel run."""
-
-    n_jobs: int
-    ended: Event  # Only the main thread hears Ctrl-C itself.
-
-    def monitor(self) -> Monitor:
-        """One that abandons its fit when the run has ended."""
-        if self.ended.is_set():
-            raise KeyboardInterrupt
-        return Monitor(None, False, self.ended)
-
-
 def in_parallel(
-    task: Callable[[Item, Share], Result], items: Sequence[Item], n_jobs: int | None
+    task: Callable[[Item, int], Result], items: Sequence[Item], n_jobs: int | None
 ) -> list[Result]:
-    """Each item takes a thread, and any that are left over are dealt out among them."""
+    """The threads are dealt out among the items, and a task is told how many it may use."""
     with serial_blas(), Threads(n_jobs) as threads:
-        share = Share(max(1, threads.count // len(items)), Event())
-        try:
-            futures = [threads.submit(task, item, share) for item in items]
-            return [future.result() for future in futures]
-        finally:
-            share.ended.set()
+        share = max(1, threads.count // len(items))
+        futures = [threads.submit(task, item, share) for item in items]
+        return [future.result() for future in futures]
 
 
 def aside(task: Callable[[], Result]) -> Result:

@@ -17,7 +17,7 @@ from thalweg._checks import notice
 from thalweg._types import Array
 from thalweg.compat._conventions import with_bias
 from thalweg.compat._face import Face, table
-from thalweg.compat._parallel import Share, in_parallel
+from thalweg.compat._parallel import in_parallel
 from thalweg.estimators._folds import Split, as_splits
 from thalweg.estimators._labels import distinct
 from thalweg.estimators._rollback import all_or_nothing
@@ -169,11 +169,11 @@ class Search(Face):
             kept = table(model.coef_, model.intercept_) if self._keeps_paths else None
             return Step(float(score), max(model.report_.n_iter, 1), kept)
 
-        def walk(job: tuple[Split, Path], share: Share) -> list[Step]:
+        def walk(job: tuple[Split, Path], n_jobs: int) -> list[Step]:
             fold, path = job
             with config_context(**config):  # Each thread has its own.
                 weights, rows = self._fold_weights(data, fold), self._held_out(data, fold)
-                return [step(model, rows) for model in _fitted(path, data, weights, share)]
+                return [step(model, rows) for model in _fitted(path, data, weights, n_jobs)]
 
         walks = in_parallel(walk, [*product(folds, paths)], getattr(self, "n_jobs", None))
         fields = map(np.array, zip(*(each for steps in walks for each in steps), strict=True))
@@ -187,13 +187,13 @@ class Search(Face):
             setattr(self, name, getattr(model, name))
 
 
-def _fitted(path: Path, data: Data, weights: Array, share: Share) -> Iterator[Face]:
+def _fitted(path: Path, data: Data, weights: Array, n_jobs: int) -> Iterator[Face]:
     """Copies of the path's faces, each fitted from where the last one ended."""
     start = None
     for face in path:
         engine = face._engine(data.X, data.y, weights)
         engine.start = start
-        engine.fit_fold(data.matrix, Rows(data.X, data.y, weights), share)
+        engine.fit_fold(data.matrix, Rows(data.X, data.y, weights), n_jobs)
         start = table(engine.coef_, engine.intercept_)
         model = copy.copy(face)
         model.n_features_in_ = data.X.shape[1]
