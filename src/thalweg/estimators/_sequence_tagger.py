@@ -255,6 +255,5 @@ class SequenceTagger(ChainModel):
     def _judge(self, rows: Rows, predicted: Any) -> float:
         if self.scoring in (None, "accuracy"):
             return metrics.token_accuracy(rows.y, predicted, rows.weights)
-        return float(
-            (self.scoring if callable(self.scoring) else metrics.span_f1)(rows.y, predicted)
-        )
+        metric = self.scoring if callable(self.scoring) else metrics.span_f1
+        return float(metric(rows.y, predicted))
