@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
 from tests.support import make
+from thalweg.compat import _liblinear_model
 
 X, CODES = make("multinomial", n=80)
 X = X + 0.5  # Off the origin, for the one-class SVM.
@@ -167,7 +168,8 @@ def test_cross_validation_against_the_real_one(thalweg, capsys, flags, target):
     expected = real.train(*write_few(target, 20), f"{flags} -e 1e-8 -v 20 -q")
     said, before = capsys.readouterr().out, sorted(Path().iterdir())
     code, out, err = thalweg(f"liblinear train {flags} -e 1e-8 -v 20 -q data")
-    assert (code, err, sorted(Path().iterdir())) == (0, "", before)
+    named = "A fold has no row of the class 6 to train on, and so cannot predict it.\n"
+    assert (code, err, sorted(Path().iterdir())) == (0, named * (target == "rare"), before)
     if target == "amounts":
         assert_same_lines(out, said)
     else:
@@ -201,6 +203,8 @@ def test_the_search_for_c_against_the_real_one(thalweg, capsys, flags, target):
     first = "Doing parameter search with 16-fold cross validation.\n"
     last = f"Best C = {C:g}  CV accuracy = {100 * rate:g}%\n"
     err = "" if "-s" in flags else "Solver not specified. Using -s 2\n"
+    if target == "three":
+        err += "A fold has no row of the class 3 to train on, and so cannot predict it.\n"
     assert thalweg(f"liblinear train {flags} data") == (0, first + lines + last, err)
     assert thalweg(f"liblinear train {flags} -q data") == (0, first + last, err)
     assert sorted(Path().iterdir()) == before
@@ -233,6 +237,14 @@ def test_folds_repeat_and_are_no_more_than_the_rows(thalweg):
     assert "each is left out in turn" in err
 
 
+def test_one_class_on_a_huge_column_of_both_signs(thalweg):
+    rows = (X + np.array([-0.5, 3, 0, 0, 0])) * [1e8, 1, 1, 1, 1]
+    dump_svmlight_file(rows, TARGETS["one"], "data", zero_based=False)
+    code, out, err = thalweg("liblinear train -s 21 data")
+    assert (code, err) == (0, "")
+    assert int(re.search(r"nSV = (\d+)", out)[1]) == pytest.approx(len(X) / 2, abs=X.shape[1])
+
+
 def test_two_classes_jointly_have_two_dual_variables_for_each_support_vector(thalweg):
     write("two")
     joint, plain = (
@@ -251,6 +263,18 @@ def test_ties_and_unknown_features_fall_as_in_liblinear(thalweg):
         model = real.load_model("data.model")
         expected = real.predict([], real.svm_read_problem("test")[1], model, "-q")[0]
         assert Path("out").read_text() == "".join(f"{label:.0f}\n" for label in expected)
+
+
+@pytest.mark.parametrize("flag", ["", "-b 1"])
+def test_files_do_not_depend_on_the_blocks(thalweg, monkeypatch, flag):
+    def results():
+        thalweg("liblinear train -s 0 -B 1 train.svm m")
+        printed = thalweg(f"liblinear predict {flag} train.svm m out")
+        return printed, Path("m").read_bytes(), Path("out").read_bytes()
+
+    whole = results()
+    monkeypatch.setattr(_liblinear_model, "_BLOCK_NUMBERS", 13)
+    assert results() == whole
 
 
 def test_the_default_model_is_in_the_current_folder(thalweg):
@@ -275,6 +299,7 @@ def test_a_model_that_an_editor_has_saved(thalweg, end):
         ("train -c 0 train.svm", "-c must be a positive"),
         ("train -c train.svm", "-c needs a number after it"),
         ("train -e 0 train.svm", "-e must be a positive"),
+        ("train -m 1.5 train.svm", "-m must be a positive integer"),
         ("train -x 1 train.svm", "unknown option: -x"),
         ("train -R train.svm", "-R needs -B 1"),
         ("train -s 1 -B 1 -R train.svm", "-R needs -B 1"),

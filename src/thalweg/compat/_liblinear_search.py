@@ -9,10 +9,12 @@ import numpy as np
 
 from thalweg._checks import notice
 from thalweg._types import Array
+from thalweg.compat._conventions import remark_on_rare_classes
 from thalweg.compat._liblinear_model import KINDS
 from thalweg.compat._liblinear_training import Data, Fit, Training
-from thalweg.compat._parallel import Share, in_parallel
+from thalweg.compat._parallel import in_parallel
 from thalweg.estimators._fitting import Solution
+from thalweg.estimators._monitor import Monitor
 from thalweg.matrix._threads import Threads, serial_blas
 from thalweg.matrix._wrap import as_matrix
 
@@ -60,13 +62,16 @@ class Folds:
         order = np.random.RandomState(_SEED).permutation(len(y))
         with serial_blas(), Threads(training.threads) as threads:
             data = training.read(X, y, threads)
-        return cls(data, np.split(order, np.arange(1, count) * len(y) // count))
+        parts = np.split(order, np.arange(1, count) * len(y) // count)
+        if training.kind.classifies:
+            remark_on_rare_classes(_within_one_part(y, parts).astype(int))
+        return cls(data, parts)
 
     def predict(self, training: Training) -> Array:
         """Each row's prediction by the model that has not seen it."""
 
-        def task(k: int, share: Share) -> _Outcome:
-            return _Outcome(self._fit(training, k, share)[0])
+        def task(k: int, n_jobs: int) -> _Outcome:
+            return _Outcome(self._fit(training, k, n_jobs)[0])
 
         return self._pooled(in_parallel(task, range(len(self.parts)), training.threads))
 
@@ -81,8 +86,8 @@ class Folds:
         outcomes = [_Outcome(np.empty(0), settled=True)] * len(self.parts)
         y, unchanged = self.data.y, 0
 
-        def task(k: int, share: Share) -> _Outcome:
-            predicted, fit = self._fit(training, k, share, outcomes[k].solutions)
+        def task(k: int, n_jobs: int) -> _Outcome:
+            predicted, fit = self._fit(training, k, n_jobs, outcomes[k].solutions)
             return _Outcome(predicted, fit.solutions, _is_settled(training, fit))
 
         while True:
@@ -97,14 +102,14 @@ class Folds:
             training = replace(training, C=2 * training.C)
 
     def _fit(
-        self, training: Training, k: int, share: Share, starts: list[Solution] | None = None
+        self, training: Training, k: int, n_jobs: int, starts: list[Solution] | None = None
     ) -> tuple[Array, Fit]:
         """A fold's predictions for the rows that it holds out, and its fit."""
         counts, test = np.ones(len(self.data.y)), self.parts[k]
         counts[test] = 0
-        with Threads(share.n_jobs) as threads, share.monitor() as monitor:
+        with Threads(n_jobs) as threads, Monitor(None, False) as monitor:
             fit = training.fit(self.data, counts, threads, monitor, starts)
-        return fit.model.predict(fit.model.scores(self.data.X[test])), fit
+        return fit.model.predict(self.data.X[test]), fit
 
     def _pooled(self, outcomes: list[_Outcome]) -> Array:
         predicted = np.empty(len(self.data.y))
@@ -123,6 +128,13 @@ class Folds:
             else:
                 bound = (1.0 if training.kind.loss == "logistic" else 0.5) / len(y)
             return float(2 ** np.floor(np.log2(bound / (longest + max(training.bias, 0) ** 2))))
+
+
+def _within_one_part(y: Array, parts: list[Array]) -> Array:
+    """The labels whose rows are all held out together."""
+    each = np.concatenate([np.unique(y[rows]) for rows in parts])
+    labels, n_parts = np.unique(each, return_counts=True)
+    return np.asarray(labels[n_parts == 1])
 
 
 def _widths(y: Array, cap: float | None) -> list[float]:
