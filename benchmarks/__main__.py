@@ -12,6 +12,7 @@ from benchmarks import (
     epochs,
     evaluations,
     headline,
+    interrupts,
     limits,
     migrating,
     networks,
@@ -141,6 +142,10 @@ def _cluster(folder):
     return "scaling.md", {"cluster": report.cluster_table(*scaling.on_cluster(folder))}
 
 
+def _interrupts(folder):
+    return "checkpoints.md", {"waits": report.waits_table(interrupts.waits(folder))}
+
+
 def _evaluations(_):
     counts = {contest: evaluations.contest(*contest) for contest in evaluations.PEERS}
     return "performance.md", {"evaluations": report.evaluations_table(counts)}
@@ -159,6 +164,7 @@ PARTS = {
         *(_speed, _further, _held_out, _choices, _limits, _memory),
         *(_overheads, _migrating, _epochs, _ordered, _tagging, _taggers, _evaluations, _solvers),
         *(_tuning, _nonlinear, _ratings, _networks, _semi_supervised, _clustering, _disk, _cluster),
+        _interrupts,
     )
 }
 

@@ -204,6 +204,14 @@ def lengths_table(results):
     return _table(["Length", "A pass of a fit (µs a token)", "Tagging lists (µs a token)"], lines)
 
 
+def waits_table(longest):
+    """Two fits to a line."""
+    cells = [[name, f"{seconds:.2f}"] for name, seconds in longest.items()]
+    half = len(cells) // 2
+    lines = [left + right for left, right in zip(cells[:half], cells[half:], strict=True)]
+    return _table(["Fit", "Longest wait (s)"] * 2, lines)
+
+
 def choosing_table(results):
     lines = [
         [

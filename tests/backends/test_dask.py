@@ -49,7 +49,7 @@ def test_a_killed_worker_loses_neither_of_two_fits(client):
     here = [model.fit(X, y).report_ for model in models]
     with ThreadPoolExecutor(2) as pool:
         there = [*pool.map(fit_there, models)]
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert killed[0] not in client.run(os.getpid).values()
     for far, near in zip(there, here, strict=True):
         assert far.converged

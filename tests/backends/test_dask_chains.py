@@ -288,4 +288,4 @@ def test_losing_a_worker_does_not_lose_the_fit(client):
     far = tagger(callback=kill_a_holder).fit(bag(X), bag(y))
     assert killed[0] not in client.nthreads()
     assert_same(far, tagger().fit(X, y), X)
-    client.wait_for_workers(2)  # Its nanny starts another.
+    client.wait_for_workers(2, timeout=120)  # Its nanny starts another.

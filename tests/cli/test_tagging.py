@@ -89,6 +89,8 @@ def test_the_models_flags(thalweg, tagger):
         ("train train.txt --task tagging --template words -o n", "template's line 1"),
         ("train train.txt --task tagging --template none -o n", "none: No such file"),
         ("train train.svm --format conll -o n", "--format applies only to --task tagging"),
+        ("train a.conllu -o n", "give --task tagging"),
+        ("compare train.svm --model gp", "gp has no solvers to compare"),
         ("train train.svm --pairs all -o n", "--pairs does not apply"),
         ("predict m words", "has 1 columns, not 2"),
         ("predict m train.txt --scores", "no --scores"),

@@ -103,6 +103,8 @@ def race(
     reading: Reading,
     as_json: bool,
 ) -> None:
+    if not hasattr(model, "solver"):
+        raise ValueError("--model gp has no solvers to compare.")
     if plot is not None:
         _output.check_destination(plot, source, test)
         check_can_draw(plot)
@@ -145,7 +147,9 @@ def predict(
     if scheme:
         raise ValueError("--scheme applies only to a tagger.")
     if proba and not hasattr(model, "predict_proba"):
-        raise ValueError(f"{path} was not trained to give probabilities: use --scores instead.")
+        raise ValueError(
+            f"{path} was not trained to give probabilities: use --scores, or --probability in train."
+        )
     tables: Iterable[list[Any]]
     if isinstance(model, FactorModel):
         from thalweg.cli import _ratings  # Arrow takes a while to import.

@@ -18,6 +18,7 @@ from thalweg.estimators._linear_ranker import LinearRanker
 from thalweg.estimators._linear_regressor import LinearRegressor
 from thalweg.estimators._one_class import LinearOneClassSVM
 from thalweg.estimators._sequence_tagger import SequenceTagger
+from thalweg.formats._corpus import format_of
 from thalweg.formats._encoding import Unseen, as_frame, remark_on_unseen
 from thalweg.formats._layout import in_turn
 from thalweg.formats._libsvm import Dataset, read_blocks, read_libsvm
@@ -36,6 +37,8 @@ def for_training(
         return _ratings.for_training(model, source, held_out, reading)
     if isinstance(model, SequenceTagger):
         return _tagging.for_training(model, source, held_out, reading)
+    if format_of(source):
+        raise ValueError(f"{source} is named as a file of sequences: give --task tagging.")
     check_roles(model, reading)
     read = _tables if reading.is_table(source, otherwise=False) else _libsvm_files
     data, other = read(model, source, held_out, reading)

@@ -1,10 +1,9 @@
-"""Work on other threads that Ctrl-C can end: folds side by side, and long calls of LAPACK.
+"""Fitting folds side by side.
 
 LIBLINEAR's face uses this too, so it must not import scikit-learn.
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from thalweg.matrix._threads import Threads, serial_blas
@@ -21,11 +20,3 @@ def in_parallel(
         share = max(1, threads.count // len(items))
         futures = [threads.submit(task, item, share) for item in items]
         return [future.result() for future in futures]
-
-
-def aside(task: Callable[[], Result]) -> Result:
-    """Wait for a call that nothing can break into. After Ctrl-C it runs to its end unheeded."""
-    pool = ThreadPoolExecutor(1, "thalweg")
-    future = pool.submit(task)
-    pool.shutdown(wait=False)
-    return future.result()

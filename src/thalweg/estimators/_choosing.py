@@ -1,7 +1,6 @@
 """C="auto" for a linear model: its folds as the search sees them."""
 
 import contextlib
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from thalweg.estimators._fitting import Plan, Problem, Solution, fit_all, object
 from thalweg.estimators._folds import Split
 from thalweg.estimators._monitor import Monitor
 from thalweg.estimators._rows import Rows
+from thalweg.matrix._heeding import abandoning
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threads import Threads
 from thalweg.solvers._driver import Control
@@ -29,16 +29,17 @@ _SEARCH_SHARE = 0.75  # Of max_time.
 
 @contextlib.contextmanager
 def searching(control: Control) -> Iterator[tuple[Control, Callable[[], bool]]]:
-    """The folds' control, which stops them if the search fails, and whether its time is up."""
-    limit, ended = control.max_time and _SEARCH_SHARE * control.max_time, threading.Event()
-    tol, started = max(control.tol, _FOLD_TOL), control.started
-    try:
+    """The folds' control, and whether the search's time is up. No fold outlasts the block."""
+    limit, started = control.max_time and _SEARCH_SHARE * control.max_time, control.started
+
+    def expired() -> bool:
+        return limit is not None and time.perf_counter() - started > limit
+
+    with abandoning():
         yield (
-            Control(tol, control.max_iter, limit, interrupted=ended.is_set, started=started),
-            lambda: limit is not None and time.perf_counter() - started > limit,
+            Control(max(control.tol, _FOLD_TOL), control.max_iter, limit, started=started),
+            expired,
         )
-    finally:
-        ended.set()
 
 
 def choose(

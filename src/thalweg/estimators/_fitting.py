@@ -15,6 +15,7 @@ from thalweg.estimators import _inference
 from thalweg.estimators._monitor import Monitor
 from thalweg.losses import Loss
 from thalweg.matrix._blocks import LocalBlocks
+from thalweg.matrix._heeding import abandoning
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._portable import beside, on_device, on_host
 from thalweg.matrix._shared import SharedMatrix
@@ -104,9 +105,10 @@ def fit_all(
         fits: list[Callable[[], Solution]] = [
             partial(_fit, plan, p, k, alone, monitor) for k, p in enumerate(problems)
         ]
-        if not on_device(plan.X.centre):  # A device is kept busy by one, in the caller's stream.
-            fits = [threads.submit(fit).result for fit in fits]
-        solutions = [fit() for fit in fits]
+        with abandoning():
+            if not on_device(plan.X.centre):  # One keeps a device busy, in the caller's stream.
+                fits = [threads.submit(fit).result for fit in fits]
+            solutions = [fit() for fit in fits]
     return solutions, monitor.report([each.report for each in solutions if each.report])
 
 
@@ -145,12 +147,7 @@ def _fit(plan: Plan, problem: Problem, number: int, threads: Threads, monitor: M
     if (validation := problem.validation) is not None:
         score = validation.score
         validation = validation._replace(score=lambda w: score(to_users(w)))
-    control = replace(
-        plan.control,
-        observe=partial(monitor.observe, number),
-        interrupted=lambda: monitor.abandoned or plan.control.interrupted(),
-        validation=validation,
-    )
+    control = replace(plan.control, observe=partial(monitor.observe, number), validation=validation)
     gauge = judge(start.point.objective, control.tol if plan.sample is None else plan.sample.tol)
     best, report = solve(plan.solver, replace(start, seed=plan.seed), control, gauge)
     duals = None

@@ -15,12 +15,7 @@ _CLEAR_LINE = "\x1b[K"
 class Monitor:
     """Adds up the problems' progress, for the trace, the callback and the terminal."""
 
-    def __init__(
-        self,
-        callback: Callable[[Progress], bool | None] | None,
-        verbose: bool,
-        run_ended: threading.Event | None = None,
-    ) -> None:
+    def __init__(self, callback: Callable[[Progress], bool | None] | None, verbose: bool) -> None:
         self._latest: list[Progress] = []
         self._callback, self._verbose = callback, verbose
         self._live = verbose and sys.stderr.isatty()
@@ -28,18 +23,11 @@ class Monitor:
         self._trace: list[Progress] = []
         self._last = 0  # The problem that had news last.
         self._halted = False
-        self._ended, self._run_ended = False, run_ended
-
-    @property
-    def abandoned(self) -> bool:
-        """Whether threads still at work should give up, since the fit or a run of many is over."""
-        return self._ended or (self._run_ended is not None and self._run_ended.is_set())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ended = True
         if self._live:
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
 

@@ -85,6 +85,7 @@ def read_sequences(
         target: The tags' column: a number from 0, by default the last; or in CoNLL-U a field's
             name, by default "upos".
         n_columns: For a CoNLL file that may lack the tags, the number of the other columns.
+        encoding: The text's, by a name that Python knows.
 
     Raises:
         ValueError: For malformed text, naming the file and the line.

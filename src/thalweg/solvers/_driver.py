@@ -41,8 +41,6 @@ class Control:
     """Measure the gap at each iteration, even where that takes as long as the iteration."""
     observe: Callable[[Progress], bool | None] = lambda _: False
     """Called with each entry of the trace. A true result stops the fit."""
-    interrupted: Callable[[], bool] = lambda: False
-    """Whether to give up at once. Only the main thread hears Ctrl-C itself."""
     validation: Validation | None = None
     watched: bool = False
     """Measure the gap at each iteration where that is cheap."""
@@ -150,8 +148,6 @@ class _Run:
     def _limit(self) -> Reason | None:
         control = self.control
         heed()
-        if control.interrupted():
-            raise KeyboardInterrupt
         if self.n_iter >= (control.max_iter or self.solver.budget):
             return "max_iter"
         if control.max_time is not None and self._seconds >= control.max_time:

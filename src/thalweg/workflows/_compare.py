@@ -123,6 +123,7 @@ def compare(
 
     Args:
         solvers: Names or objects. By default, all that apply.
+        sample_weight: A weight for each row of X.
         X_test, y_test: The rows to score on, by the estimator's `scoring`.
         qid, qid_test: A ranker's query ids.
         test_fraction: Without a test set, the share to hold out, as early stopping would choose it.
