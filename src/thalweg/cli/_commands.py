@@ -147,9 +147,8 @@ def predict(
     if scheme:
         raise ValueError("--scheme applies only to a tagger.")
     if proba and not hasattr(model, "predict_proba"):
-        raise ValueError(
-            f"{path} was not trained to give probabilities: use --scores, or --probability in train."
-        )
+        advice = "use --scores, or train with --probability"
+        raise ValueError(f"{path} was not trained to give probabilities: {advice}.")
     tables: Iterable[list[Any]]
     if isinstance(model, FactorModel):
         from thalweg.cli import _ratings  # Arrow takes a while to import.
