@@ -167,6 +167,7 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_earlier_model(name, monkeypatch):
 @pytest.mark.parametrize(("rows", "mode"), [(X, "eigen"), (X, "svd"), (WIDE, "eigen")])
 def test_ctrl_c_does_not_wait_for_a_decomposition(rows, mode, monkeypatch):
     def work(endless):
+        monkeypatch.setattr("thalweg.matrix._heeding._LONGEST_CALL", 0)  # These rows are few.
         monkeypatch.setattr(np.linalg, "svd" if mode == "svd" else "eigh", endless)
         fit("RidgeCV", rows, Y, gcv_mode=mode)
 

@@ -15,7 +15,7 @@ from thalweg.backends._datasets import on_disk, on_workers
 from thalweg.backends._distant import needing_dask
 from thalweg.cli import _inputs, _tagging
 from thalweg.cli._data import Data, Reading
-from thalweg.estimators._rows import IN_MEMORY, Rows
+from thalweg.estimators._rows import IN_MEMORY, Rows, check_can_travel
 from thalweg.estimators._sequence_tagger import SequenceTagger
 from thalweg.formats._layout import Layout
 from thalweg.matrix._threads import Threads
@@ -54,7 +54,7 @@ class Place:
             return
         if held_out or cv:
             raise ValueError(f"{'--validation' if held_out else '--cv'} {IN_MEMORY}.")
-        _check_can_travel(model, on_cluster)
+        _check_early(model, on_cluster)
         layout = None if isinstance(model, SequenceTagger) else _layout(model, files, reading)
         with self._client(model.n_jobs) if on_cluster else contextlib.nullcontext() as client:
             if layout is None:
@@ -103,7 +103,7 @@ def _deaf_cluster(n_workers: int, n_threads: int | None) -> Any:
         signal.signal(signal.SIGINT, earlier)
 
 
-def _check_can_travel(model: Any, on_cluster: bool) -> None:
+def _check_early(model: Any, on_cluster: bool) -> None:
     """Whatever can be refused is, before the wait for large files."""
     model._check_settings()
     if not getattr(model, "_travels", False):
@@ -112,7 +112,7 @@ def _check_can_travel(model: Any, on_cluster: bool) -> None:
         )
     if isinstance(model, SequenceTagger) and not on_cluster:
         raise ValueError("A tagger does not train from disk: give it one file, or --workers.")
-    model._check_can_travel(Rows(None, None))
+    check_can_travel(model, Rows(None, None))
 
 
 def _layout(model: Any, files: list[str], reading: Reading) -> Layout:

@@ -91,10 +91,11 @@ def check_at_hand(name: str, X: Any) -> None:
         )
 
 
-def check_can_travel(model: Any, validation: Rows, others: dict[str, bool]) -> None:
-    """Refuse the settings that set rows aside, which needs them at hand, and any of the others."""
+def check_can_travel(model: Any, validation: Rows) -> None:
+    """Refuse the settings that set rows aside, which needs them at hand, and the model's own."""
     early = model.early_stopping or any(part is not None for part in validation)
-    wanted = {'C="auto"': isinstance(model.C, str), "Early stopping": early, **others}
+    wanted = {'C="auto"': isinstance(model.C, str), "Early stopping": early}
+    wanted |= model._beyond_travel()
     for what in filter(wanted.get, wanted):
         raise ValueError(f"{what} {IN_MEMORY}.")
 

@@ -109,12 +109,16 @@ class SequenceTagger(ChainModel):
         given, validation = Rows(X, y, sample_weight), Rows(X_val, y_val, sample_weight_val)
         self.C_, self.Cs_, self.cv_scores_ = self._setting("C"), None, None
         if self._travels and is_distant(X):
-            check_can_travel(self, validation, {'loss="hinge"': self.loss == "hinge"})
+            check_can_travel(self, validation)
             fit_distant(self, given, old_classes, control)
         else:
             self._fit_in_memory(given, validation, old_classes, control)
         self._warn_if_short()
         return self
+
+    def _beyond_travel(self) -> dict[str, bool]:
+        """The hinge's solver visits single sequences."""
+        return {'loss="hinge"': self.loss == "hinge"}
 
     def _fit_in_memory(
         self, given: Rows, validation: Rows, old_classes: Any, control: Control

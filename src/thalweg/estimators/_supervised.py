@@ -113,7 +113,7 @@ class Supervised(LinearModel):
     @all_or_nothing
     def _fit(self, given: Rows, validation: Rows) -> Self:
         if self._travels and is_distant(given.X):
-            check_can_travel(self, validation, self._beyond_travel())
+            check_can_travel(self, validation)
             fit_distant(self, given)
         else:
             self._fit_in_memory(given, validation)
