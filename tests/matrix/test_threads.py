@@ -1,3 +1,4 @@
+import contextvars
 import threading
 
 import joblib
@@ -7,6 +8,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import thalweg as tw
 from tests.support import make
+from thalweg.formats._libsvm import read_blocks
 from thalweg.matrix import _threads
 from thalweg.matrix._threads import Threads, serial_blas
 
@@ -55,3 +57,19 @@ def test_no_thread_outlives_a_fit():
     before = set(threading.enumerate())  # Another test's may end meanwhile.
     tw.LinearClassifier(multiclass="ovr", n_jobs=3).fit(*make("multinomial"))
     assert set(threading.enumerate()) <= before
+
+
+def test_a_reader_that_was_left_half_way_gives_up_no_fit(tmp_path):
+    """A traceback keeps it alive, and the collector closes it at any later time."""
+    (path := tmp_path / "rows.svm").write_text("1 1:1 2:2\n" * 1000)
+
+    def fit_twice():
+        reader = read_blocks(path, 1000, None, None, None, 1)
+        next(reader)
+        tw.LinearClassifier(callback=lambda _: reader.close()).fit(*make())
+        return tw.LinearClassifier().fit(*make())
+
+    try:
+        assert contextvars.Context().run(fit_twice).report_.converged
+    except KeyboardInterrupt:
+        pytest.fail("Nobody pressed Ctrl-C.")

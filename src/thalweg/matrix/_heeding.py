@@ -8,7 +8,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -32,6 +32,16 @@ def abandoning() -> Iterator[None]:
         _ENDINGS.reset(token)
 
 
+def until(ending: threading.Event) -> Context:
+    """A copy of the caller's context, NumPy's error settings too, whose task is given up then.
+
+    Unlike `abandoning`, it leaves the caller's own as it is, and so is safe in a generator.
+    """
+    context = copy_context()
+    context.run(_ENDINGS.set, (*_ENDINGS.get(), ending))
+    return context
+
+
 def heed() -> None:
     """End a task that has been given up."""
     for ending in _ENDINGS.get():
@@ -50,8 +60,9 @@ def interruptibly(cost: float, call: Callable[..., Result], *arguments: Any) -> 
     if cost <= _LONGEST_CALL:
         return call(*arguments)
     aside = ThreadPoolExecutor(1, "thalweg")
-    future = aside.submit(copy_context().run, call, *arguments)
-    aside.shutdown(wait=False)
-    while not wait([future], _LOOK_SECONDS).done:
-        heed()
+    with abandoning():
+        future = aside.submit(copy_context().run, call, *arguments)
+        aside.shutdown(wait=False)
+        while not wait([future], _LOOK_SECONDS).done:
+            heed()
     return future.result()

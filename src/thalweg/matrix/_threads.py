@@ -4,7 +4,6 @@ Numba's own threading layers are unsafe under either fork or concurrent callers.
 """
 
 import contextlib
-import contextvars
 import functools
 import numbers
 import os
@@ -17,7 +16,7 @@ import joblib
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS before the loaded libraries are listed.
 from threadpoolctl import ThreadpoolController
 
-from thalweg.matrix._heeding import abandoning
+from thalweg.matrix._heeding import until
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,19 +28,18 @@ class Threads:
     def __init__(self, n_jobs: int | None = None) -> None:
         self.count = _count(n_jobs)
         self._pool = ThreadPoolExecutor(self.count, "thalweg")  # Starts threads as they are needed.
-        self._wanted = abandoning()
+        self._ending = threading.Event()
 
     def __enter__(self) -> Self:
-        self._wanted.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._wanted.__exit__(None, None, None)
+        self._ending.set()
         self._pool.shutdown(cancel_futures=True)
 
     def submit(self, task: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        """Start a task, under the caller's NumPy error settings and `abandoning` blocks."""
-        return self._pool.submit(contextvars.copy_context().run, task, *arguments)
+        """Start a task, which is given up when this block ends."""
+        return self._pool.submit(until(self._ending).run, task, *arguments)
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Run one task for each thread. The caller takes the first, which saves a wake-up."""
