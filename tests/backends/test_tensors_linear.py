@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import thalweg as tw
+from tests.solvers.test_custom import descent
 from tests.tensors import (
     BETA,
     NEEDS_GPU,
@@ -251,3 +252,9 @@ def test_a_gpu_reaches_the_optimum_in_memory(kind, model, stored):
     tensors = [as_tensor(each, "cuda") for each in arrays]
     assert_same_optimum(clone(reference).fit(*tensors), reference)
     assert reference.score(*tensors) == pytest.approx(reference.score(*arrays))
+
+
+def test_a_custom_solver_runs_there_too():
+    X, y, _ = problem()
+    model = LinearClassifier(solver=tw.solvers.Custom(descent))
+    assert_same_optimum(fitted(clone(model), X, y), model.fit(X, y))

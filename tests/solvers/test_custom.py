@@ -1,5 +1,7 @@
 """A user's own solver."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -19,6 +21,11 @@ def newton(point):
     while True:
         hessian = np.column_stack([point.hvp(v) for v in np.eye(len(point.w))])
         yield (point := point.moved(-np.linalg.solve(hessian, point.gradient)))
+
+
+@Custom
+def decorated(point):
+    yield from descent(point)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +72,7 @@ def test_one_that_diverges_or_scribbles_leaves_the_best_point_and_a_true_report(
     [
         (lambda point: [point.w], "must yield points, but gave array"),
         (lambda point: [point.moved(np.ones(3))], r"step must be an array of shape \(5,\)"),
+        (lambda point: point, "must yield points, but returned"),
         ("descent", "must be a function"),
     ],
 )
@@ -79,3 +87,22 @@ def test_a_saved_model_predicts_but_holds_no_code(tmp_path):
     assert_allclose((loaded := tw.load(tmp_path / "model")).predict(X), model.predict(X))
     with pytest.raises(ValueError, match="holds no code"):
         loaded.fit(X, y)
+
+
+@pytest.mark.parametrize("solver", [decorated, Custom(descent)])
+def test_a_model_with_one_is_pickled(solver):
+    model = pickle.loads(pickle.dumps(tw.LinearRegressor(solver=solver)))
+    assert model.solver == solver
+    assert model.fit(*table()).report_.solver == solver.method.__name__
+
+
+def test_a_point_that_was_kept_from_another_fit_certifies_nothing():
+    starts = []
+
+    def hoarding(point):
+        starts.append(point)
+        yield from descent(starts[0])
+
+    model = tw.LinearRegressor(solver=Custom(hoarding), C=1e-3).fit(*table())
+    with pytest.raises(ValueError, match="a point of another problem"):
+        model.set_params(C=1e3).fit(*table())

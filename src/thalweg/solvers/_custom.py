@@ -1,7 +1,9 @@
 """A user's own method, on the few things that every objective offers."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +70,7 @@ class Point:
         w = self._inner.w
         if (shape := getattr(v, "shape", None)) != w.shape:
             raise ValueError(f"{argument} must be an array of shape {w.shape}, not {shape}.")
-        return np.asarray(v, np.float64, like=w).copy()
+        return np.asarray(v, like=w).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,25 @@ class Custom(Solver):
         if not callable(self.method):
             raise ValueError(f"method must be a function that yields points, not {self.method!r}.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle finds a function by name, and as a decorator this solver has taken that name."""
+        module = sys.modules.get(getattr(self.method, "__module__", ""))
+        holder = getattr(module, getattr(self.method, "__qualname__", ""), None)
+        if isinstance(holder, Custom) and holder.method is self.method:
+            self.method.__qualname__ += ".method"
+        return type(self), (self.method,)
+
     @property
     def label(self) -> str:
         """What a report or a race calls it."""
         return str(getattr(self.method, "__name__", self.name))
 
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
-        for point in self.method(Point(start.point)):
+        if not isinstance(points := self.method(Point(start.point)), Iterable):
+            raise ValueError(f"{self.label} must yield points, but returned {points!r:.60}.")
+        for point in points:
             if not isinstance(point, Point):
                 raise ValueError(f"{self.label} must yield points, but gave {point!r:.60}.")
+            if point._inner.objective is not start.point.objective:
+                raise ValueError(f"{self.label} gave a point of another problem than its start's.")
             yield Iterate(point._inner, method=self.label)
