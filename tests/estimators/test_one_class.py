@@ -49,9 +49,31 @@ def test_the_gap_of_a_short_fit_may_exceed_the_objective():
     assert report.gap >= (report.objective - least) / abs(report.objective) > 1
 
 
-def test_rows_around_the_origin_get_a_warning():
+@pytest.mark.parametrize("centring", [0, 1])
+def test_rows_around_the_origin_get_a_warning(centring):
+    X = make()[0]
     with pytest.warns(ConvergenceWarning, match="surround the origin"):
-        tw.LinearOneClassSVM().fit(make()[0])
+        tw.LinearOneClassSVM().fit(X - centring * X.mean(axis=0))
+
+
+def test_a_round_that_is_cut_short_leaves_an_earlier_ones_weights():
+    X, seen = np.random.default_rng(0).normal(size=(40, 3)) * [1, 1e6, 1] + [3, 0, 3], []
+
+    def in_second_round(progress):
+        seen.append(progress.iteration)
+        return seen[-1] < max(seen)
+
+    least = tw.LinearOneClassSVM(0.31).fit(X).report_.objective
+    report = tw.LinearOneClassSVM(0.31, tol=1e-9, callback=in_second_round).fit(X).report_
+    assert report.reason == "callback"
+    assert report.objective == pytest.approx(least, rel=1e-2)
+
+
+def test_rows_that_are_parted_from_the_origin_are_not_said_to_surround_it():
+    X = np.random.default_rng(4).normal(size=(20, 3)) * [1, 1e12, 1e12] + [3, 0, 0]
+    with pytest.warns(ConvergenceWarning, match="stopped"):
+        model = tw.LinearOneClassSVM(max_iter=300).fit(X)
+    assert model.report_.objective < -100
 
 
 @pytest.mark.parametrize("nu", [0, 1, "half"])

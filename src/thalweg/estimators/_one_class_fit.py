@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from thalweg.estimators._fitting import Plan, Problem, Solution
-from thalweg.objectives._one_class import OneClass
+from thalweg.objectives._one_class import DEFEATS, OneClass, unshifted
 from thalweg.solvers import AugmentedLagrangian, Report
 
 Solve = Callable[[Plan, list[Problem]], tuple[list[Solution], Report]]
@@ -14,27 +15,41 @@ Solve = Callable[[Plan, list[Problem]], tuple[list[Solution], Report]]
 _MOST_ROUNDS = 4  # Each gains the objective some ten digits.
 
 
+class _Round(NamedTuple):
+    value: float  # Without the shift, so that rounds can be compared.
+    solution: Solution
+    report: Report
+
+
 def fit_one_class(
     plan: Plan, nu: float, start: Solution | None, solve: Solve
 ) -> tuple[Solution, Report, bool]:
-    """The weights with -ρ last, the report on all rounds, and whether w = 0 is optimal."""
-    first = posed = OneClass.of(plan.X, plan.costs, nu)
+    """The best round's weights with -ρ last, the report on all, and whether w = 0 is optimal."""
+    X, costs = plan.X, plan.costs
+    first = posed = OneClass.of(X, costs, nu)
     keep_duals, plan = plan.keep_duals, plan._replace(keep_duals=True)
     start = start and start._replace(weights=start.weights - posed.shift)
-    reports: list[Report] = []
+    rounds: list[_Round] = []
     while True:
         plan = plan._replace(loss=posed.loss, baseline=posed.baseline)
-        (solution,), report = solve(plan, [Problem(posed.targets.view, start)])
+        (solution,), last = solve(plan, [Problem(posed.targets.view, start)])
         weights, duals = solution.weights + posed.shift, solution.duals
-        reports.append(report)
-        defeated = not report.converged and report.reason in ("rounding", "stalled")
-        if not (defeated and duals and len(reports) < _MOST_ROUNDS):
+        solution = Solution(weights, duals if keep_duals and posed is first else None)
+        rounds.append(_Round(unshifted(X, costs, nu, weights), solution, last))
+        defeated = not last.converged and last.reason in DEFEATS
+        if not (defeated and duals and len(rounds) < _MOST_ROUNDS):
             break
-        posed, start = posed.refined(plan.X, plan.costs, duals.values), None
-        # The start has w = 0 and the last ρ, so that its residuals have the scale of the scores.
-        null = np.append(-posed.shift[:-1], weights[-1] - plan.X.centre @ posed.shift[:-1])
+        posed, start = posed.refined(X, costs, duals.values), None
+        # The null has w = 0 and the last ρ, so that its residuals have the scale of the scores.
+        null = np.append(-posed.shift[:-1], weights[-1] - X.centre @ posed.shift[:-1])
         plan = plan._replace(solver=AugmentedLagrangian(), null=null)
-    n_iter, n_passes = sum(r.n_iter for r in reports), sum(r.n_passes for r in reports)
-    report = replace(report, n_iter=n_iter, n_passes=n_passes)
-    solution = Solution(weights, duals if keep_duals and posed is first else None)
-    return solution, report, first.is_empty(report.objective, report.reason)
+    best = rounds[-1] if last.converged else min(rounds, key=lambda each: each.value)
+    report = replace(
+        best.report,
+        reason=last.reason,
+        n_iter=sum(each.report.n_iter for each in rounds),
+        n_passes=sum(each.report.n_passes for each in rounds),
+        seconds=last.seconds,
+    )
+    is_empty = best.value >= 0 and first.is_empty(X, costs, report.objective, report.reason)
+    return best.solution, report, is_empty

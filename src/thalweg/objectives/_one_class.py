@@ -26,6 +26,8 @@ SURROUNDED = (
 # Of the constant under equal shares. An objective within the first of 0 says that w = 0 is optimal
 # unless it is proven otherwise, and one within the second is made by the rounding of m alone.
 _EMPTY, _VOID = 1e-10, 1e-28
+_DOUBT = 1e-12  # Of a score, allowing for some cancellation among its terms.
+DEFEATS = "rounding", "stalled"
 
 
 class OneClass(NamedTuple):
@@ -51,7 +53,18 @@ class OneClass(NamedTuple):
         balanced = self.loss.rebalanced(dual, self.targets, excess, mobility) if excess else dual
         return self.of(X, costs, np.clip(self.shares - balanced, 0, 1))
 
-    def is_empty(self, objective: float, reason: str) -> bool:
-        """Whether a fit that ended so has found that w = 0 is optimal."""
-        level = {"tolerance": _VOID, "rounding": _EMPTY, "stalled": _EMPTY}.get(reason)
-        return level is not None and abs(objective) <= -level * self.baseline
+    def is_empty(self, X: Matrix, costs: Array, objective: float, reason: str) -> bool:
+        """Whether a fit that ended so, and not below 0 for sure, says that w = 0 is optimal."""
+        if reason == "tolerance":
+            return abs(objective) <= -_VOID * self.baseline
+        # Rows that are centred exactly leave no m, so take the one that random signs would give.
+        scale = max(-self.baseline, float(np.square(self.shares * costs) @ X.squared_norms))
+        return reason in DEFEATS and abs(objective) <= _EMPTY * scale
+
+
+def unshifted(X: Matrix, costs: Array, nu: float, weights: Array) -> float:
+    """The objective at weights with -ρ last, at the most that rounding allows. No m swamps it."""
+    w, intercept = weights[:-1], weights[-1]
+    margins = X.matvec(np.append(w, intercept + X.centre @ w))
+    doubt = _DOUBT * (np.abs(margins) + abs(intercept))
+    return float(w @ w / 2 + costs @ (np.maximum(-margins, 0) + nu * intercept + doubt))
