@@ -4,6 +4,7 @@ import math
 import signal
 import threading
 
+import numpy as np
 import pytest
 
 import thalweg as tw
@@ -71,3 +72,27 @@ def test_ctrl_c_ends_a_taggers_fit_within_a_long_sequence(
     monkeypatch.setattr(module, kernel, endless)
     with pytest.raises(KeyboardInterrupt):
         tw.SequenceTagger(**settings).fit(*corpus())
+
+
+def test_ctrl_c_is_heard_where_a_library_lets_waits_restart_as_polars_does():
+    over, waits = threading.Event(), []
+
+    def press_and_work_on(_):
+        if not waits:
+            over.wait(0.05)  # The main thread has begun to wait.
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            waits.append(over.wait(10))
+
+    def hear(*_):
+        over.set()
+        raise KeyboardInterrupt
+
+    model = tw.LinearClassifier(multiclass="ovr", callback=press_and_work_on)
+    before = signal.signal(signal.SIGINT, hear)
+    signal.siginterrupt(signal.SIGINT, False)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(np.eye(3), [0, 1, 2])
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert waits == [True]

@@ -6,6 +6,7 @@ LIBLINEAR's face uses this too, so it must not import scikit-learn.
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from thalweg.matrix._heeding import awaited
 from thalweg.matrix._threads import Threads, serial_blas
 
 Item = TypeVar("Item")
@@ -19,4 +20,4 @@ def in_parallel(
     with serial_blas(), Threads(n_jobs) as threads:
         share = max(1, threads.count // len(items))
         futures = [threads.submit(task, item, share) for item in items]
-        return [future.result() for future in futures]
+        return [*map(awaited, futures)]

@@ -13,7 +13,7 @@ from thalweg._types import Array
 from thalweg.formats._tokens import Attributes, in_sequences, place_of
 from thalweg.losses._lattice import infer, lattice, slowness
 from thalweg.losses._viterbi import best_paths, decode
-from thalweg.matrix._heeding import interruptibly
+from thalweg.matrix._heeding import awaited, interruptibly
 from thalweg.matrix._pairs import Pairs
 from thalweg.matrix._threads import Threads
 
@@ -109,7 +109,7 @@ class Decoder:
             return [run(*cuts)]
         with Threads(self.n_jobs) as threads:
             futures = [threads.submit(run, *span) for span in itertools.pairwise(cuts)]
-            return [future.result() for future in futures]
+            return [*map(awaited, futures)]
 
     def _part(self, first: int, stop: int) -> _Part:
         rows, edges = self.attributes.rows, self.attributes.edges

@@ -15,7 +15,7 @@ from thalweg.estimators import _inference
 from thalweg.estimators._monitor import Monitor
 from thalweg.losses import Loss
 from thalweg.matrix._blocks import LocalBlocks
-from thalweg.matrix._heeding import abandoning
+from thalweg.matrix._heeding import abandoning, awaited
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._portable import beside, on_device, on_host
 from thalweg.matrix._shared import SharedMatrix
@@ -107,7 +107,7 @@ def fit_all(
         ]
         with abandoning():
             if not on_device(plan.X.centre):  # One keeps a device busy, in the caller's stream.
-                fits = [threads.submit(fit).result for fit in fits]
+                fits = [partial(awaited, threads.submit(fit)) for fit in fits]
             solutions = [fit() for fit in fits]
     return solutions, monitor.report([each.report for each in solutions if each.report])
 

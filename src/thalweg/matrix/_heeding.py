@@ -6,8 +6,8 @@ calls of a bounded cost, and other threads look between them whether their resul
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -49,6 +49,19 @@ def heed() -> None:
             raise KeyboardInterrupt
 
 
+def finish(futures: Sequence[Future[Any]]) -> None:
+    """Wait for long tasks. Once Polars is imported, a wait with no time limit is deaf to Ctrl-C."""
+    while not all(future.done() for future in futures):
+        heed()
+        wait(futures, _LOOK_SECONDS)
+
+
+def awaited(future: Future[Result]) -> Result:
+    """A long task's result."""
+    finish([future])
+    return future.result()
+
+
 def interruptibly(cost: float, call: Callable[..., Result], *arguments: Any) -> Result:
     """Make a call that releases the GIL, and that may be too long although it cannot be cut.
 
@@ -63,6 +76,4 @@ def interruptibly(cost: float, call: Callable[..., Result], *arguments: Any) -> 
     with abandoning():
         future = aside.submit(copy_context().run, call, *arguments)
         aside.shutdown(wait=False)
-        while not wait([future], _LOOK_SECONDS).done:
-            heed()
-    return future.result()
+        return awaited(future)

@@ -17,6 +17,7 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array, Operator
 from thalweg.losses import Loss
+from thalweg.matrix._heeding import awaited
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._factor_weights import SIDES, USERS, Factors, Shape, Tables
 from thalweg.objectives._objective import MOST_FACTORED, Meter, Objective, Point, Trait
@@ -246,4 +247,4 @@ def _run(
     """Threads take the jobs as they come free, and Ctrl-C cancels those that still wait."""
     if min(threads.count, len(jobs)) == 1:
         return [task(*job) for job in jobs]
-    return [future.result() for future in [threads.submit(task, *job) for job in jobs]]
+    return [awaited(future) for future in [threads.submit(task, *job) for job in jobs]]

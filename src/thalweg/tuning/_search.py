@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from thalweg._types import Array
+from thalweg.matrix._heeding import awaited, finish
 from thalweg.matrix._threads import Threads
 from thalweg.penalties import Penalty
 
@@ -93,7 +94,7 @@ class _Curve:
 
         A thread that has no fold left at one value starts on the next, which may never be wanted.
         """
-        wait(self._ahead)  # A fold makes one fit at a time.
+        finish(self._ahead)  # A fold makes one fit at a time.
         pairs = zip(self.folds, self.best_fits, strict=True)
         self._ahead = [self.threads.submit(fold, Cs[0], start) for fold, start in pairs]
         try:
@@ -109,7 +110,7 @@ class _Curve:
             self._ahead = [future for future in self._ahead if not future.cancel()]
 
     def _record(self, C: float, futures: list[Future[Any]]) -> float:
-        self.scores[C], fits = zip(*(future.result() for future in futures), strict=True)
+        self.scores[C], fits = zip(*map(awaited, futures), strict=True)
         if math.isnan(mean := float(mean_scores(np.array(self.scores[C])))):
             raise ValueError(
                 f"Every fold's score is NaN at C={C:g}: use another scoring, or fewer folds."

@@ -16,6 +16,7 @@ from thalweg.estimators._kernel_machines import KernelMachine
 from thalweg.estimators._linear_model import check_size
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._blocks import add
+from thalweg.matrix._heeding import awaited
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._memory import check_memory
 from thalweg.matrix._threads import Threads
@@ -105,7 +106,7 @@ class Criterion:
                 for number, problem in enumerate(problems)
             ]
         if len(tasks) > 1:
-            tasks = [self.threads.submit(task).result for task in tasks]
+            tasks = [partial(awaited, self.threads.submit(task)) for task in tasks]
         total = tasks.pop(0)()
         while tasks:  # One at a time, since each may hold a matrix of the rows' number squared.
             total = Sensitivity(*add(total, tasks.pop(0)()))
