@@ -6,9 +6,9 @@ calls of a bounded cost, and other threads look between them whether their resul
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextvars import ContextVar, copy_context
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -32,11 +32,34 @@ def abandoning() -> Iterator[None]:
         _ENDINGS.reset(token)
 
 
+def until(ending: threading.Event) -> Context:
+    """A copy of the caller's context, NumPy's error settings too, whose task is given up then.
+
+    Unlike `abandoning`, it leaves the caller's own as it is, and so is safe in a generator.
+    """
+    context = copy_context()
+    context.run(_ENDINGS.set, (*_ENDINGS.get(), ending))
+    return context
+
+
 def heed() -> None:
     """End a task that has been given up."""
     for ending in _ENDINGS.get():
         if ending.is_set():
             raise KeyboardInterrupt
+
+
+def finish(futures: Sequence[Future[Any]]) -> None:
+    """Wait for long tasks. Once Polars is imported, a wait with no time limit is deaf to Ctrl-C."""
+    while not all(future.done() for future in futures):
+        heed()
+        wait(futures, _LOOK_SECONDS)
+
+
+def awaited(future: Future[Result]) -> Result:
+    """A long task's result."""
+    finish([future])
+    return future.result()
 
 
 def interruptibly(cost: float, call: Callable[..., Result], *arguments: Any) -> Result:
@@ -50,8 +73,7 @@ def interruptibly(cost: float, call: Callable[..., Result], *arguments: Any) -> 
     if cost <= _LONGEST_CALL:
         return call(*arguments)
     aside = ThreadPoolExecutor(1, "thalweg")
-    future = aside.submit(copy_context().run, call, *arguments)
-    aside.shutdown(wait=False)
-    while not wait([future], _LOOK_SECONDS).done:
-        heed()
-    return future.result()
+    with abandoning():
+        future = aside.submit(copy_context().run, call, *arguments)
+        aside.shutdown(wait=False)
+        return awaited(future)
