@@ -1,7 +1,6 @@
 """A user's own loss. Its conjugate and its dual step are found numerically."""
 
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -10,6 +9,7 @@ import numpy as np
 from numba.core.errors import NumbaError
 
 from thalweg._lazy import lazy
+from thalweg._pickling import reduced
 from thalweg._types import EPSILON, Array
 from thalweg.losses._loss import Loss
 from thalweg.losses._newton_step import newton_ascend
@@ -96,11 +96,7 @@ class Custom(Loss):
         return self  # Spares each clone of an estimator the compiling.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        function = self.function
-        if getattr(sys.modules.get(function.__module__), function.__name__, None) is self:
-            # As a decorator, this object took the name under which pickle would find the function.
-            function.__qualname__ = f"{function.__name__}.function"
-        return type(self), (function,)
+        return reduced(self, "function")
 
     @property
     def sharpness(self) -> float:

@@ -22,7 +22,8 @@ _COLD_WIDTH = 1.0  # In units of `natural_width`.
 _WARM_WIDTH = 0.1
 _LEAST_WIDTH = 1e-12
 _NARROWING = 0.25
-_SWAMPING = 1e13  # A stiffness beside which a Hessian keeps few digits of the penalty.
+# A stiffness beside which a Hessian keeps few digits of the penalty. One score copes with that.
+_SWAMPING = 1e13
 _CAUTION = 100.0  # A step's gain may understate the error left by about this factor.
 _RECENT = 3  # Steps that it is judged by, since one that is cut short gains little however far off.
 _EASY_STEPS = 8  # A round that took more Newton steps keeps its width, since narrower is harder.
@@ -52,7 +53,7 @@ class AugmentedLagrangian(Solver):
         unit, penalised = natural_width(f), Trait.PENALISED in f.traits
         # Without the l2 penalty's curvature, a round on all but separable rows gains only a row a
         # step. Damped steps, and a start from a much softer loss, keep that in check.
-        lost = f.loss.margin > 0 and f.profile.stiffness > _SWAMPING
+        lost = f.n_scores > 1 and f.profile.stiffness > _SWAMPING
         softened = penalised and (Trait.RIDGE not in f.traits or lost)
         widest = unit * _COLD_WIDTH * (math.sqrt(max(f.profile.stiffness, 1)) if softened else 1)
         undamped = Trait.RIDGE in f.traits or (penalised and factoring_passes(f) == math.inf)

@@ -1,6 +1,5 @@
 """A user's own method, on the few things that every objective offers."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from thalweg._lazy import lazy
+from thalweg._pickling import reduced
 from thalweg._types import Array, Operator
 from thalweg.objectives import _objective
 from thalweg.objectives._objective import Trait
@@ -90,12 +90,7 @@ class Custom(Solver):
             raise ValueError(f"method must be a function that yields points, not {self.method!r}.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle finds a function by name, and as a decorator this solver has taken that name."""
-        module = sys.modules.get(getattr(self.method, "__module__", ""))
-        holder = getattr(module, getattr(self.method, "__qualname__", ""), None)
-        if isinstance(holder, Custom) and holder.method is self.method:
-            self.method.__qualname__ += ".method"
-        return type(self), (self.method,)
+        return reduced(self, "method")
 
     @property
     def label(self) -> str:
