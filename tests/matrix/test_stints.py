@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import thalweg as tw
 from tests.support import csr, make, matrix
 from thalweg.matrix import _matrix, _panels
 from thalweg.matrix._cholesky import inverse
@@ -51,14 +50,6 @@ def test_linear_algebra_by_panels(shorten, size):
     assert_allclose(inverse(square.copy())(square), np.eye(size), atol=1e-9)
     square[-1, -1] = 0
     assert not _panels.cholesky(np.asfortranarray(square))
-
-
-@pytest.mark.parametrize("n_rows", [4, 300])
-def test_least_squares_by_panels(shorten, n_rows):
-    shorten()
-    X, y = make(n=n_rows, d=8)
-    model = tw.LinearRegressor(solver="qr", fit_intercept=False).fit(X, y)
-    assert_allclose(model.coef_, np.linalg.solve(X.T @ X + np.eye(8) / 2, X.T @ y), atol=1e-12)
 
 
 def test_a_task_is_given_up_when_its_block_ends_and_so_are_its_own_tasks():

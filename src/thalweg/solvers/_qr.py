@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 from thalweg._types import EPSILON, Array, Operator
 from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._heeding import interruptibly
-from thalweg.matrix._matrix import BLAS_FLOP_COST, slices, stints
+from thalweg.matrix._matrix import BLAS_FLOP_COST, slices
 from thalweg.objectives._hessian import ridge
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._linear_point import LinearPoint
@@ -22,7 +22,6 @@ from thalweg.solvers._solver import Iterate, Solver
 
 _PANEL_ENTRIES = 2**17  # A panel of rows stays in cache, and X is never copied whole.
 _FLOP_COST = 5 * BLAS_FLOP_COST  # LAPACK's QR reaches a fifth of BLAS's peak.
-_BLOCK = 32  # Columns whose reflections are applied together.
 _RANK = 16 * EPSILON  # A direction that is weaker than this, among unit columns, is rounding.
 _REGULAR = 1e-8  # A reciprocal condition number.
 
@@ -52,7 +51,7 @@ class QR(Solver):
             f.meter.count()
             triangles = f.blocks.sum(_triangle, f.shards, point.positions)
             penalty = np.column_stack([np.diag(roots), -roots * point.w])[roots > 0]
-            top = reduce(_extended, [*triangles, penalty])[: f.size]
+            top = _factor(*triangles, penalty)[: f.size]
             R = top[:, :-1]
             lengths = np.linalg.norm(R, axis=0)
             units = np.divide(1, lengths, out=np.zeros(f.size), where=lengths > 0)
@@ -79,15 +78,11 @@ def _shortest(A: Array, b: Array) -> Array:
     return np.asarray(linalg.lstsq(A, b, cutoff, lapack_driver="gelsy")[0])
 
 
-def _extended(R: Array, rows: Array) -> Array:
-    """The factor of a matrix with more rows. One that is already square is updated as it is."""
-    width = R.shape[1]
-    if len(rows) and (missing := width - len(R)):
-        top, rows = np.vstack([R, rows[:missing]]), rows[missing:]
-        R = np.asarray(interruptibly(_FLOP_COST * top.size * len(top), np.linalg.qr, top, "r"))
-    for part in stints(len(rows), _FLOP_COST * 2 * rows.size * width):
-        R = lapack.dtpqrt(0, min(width, _BLOCK), R, rows[part], overwrite_a=True)[0]
-    return R
+def _factor(*parts: Array) -> Array:
+    """R for these rows together."""
+    panel = np.vstack(parts)
+    cost = 2 * panel.size * min(panel.shape) * _FLOP_COST
+    return np.asarray(interruptibly(cost, np.linalg.qr, panel, "r"))
 
 
 @reads_rows
@@ -95,9 +90,9 @@ def _triangle(shard: Shard, position: Position) -> list[Array]:
     """R for a block's weighted rows, with their residuals as a last column. Lists add up."""
     X, live = shard.stored, np.flatnonzero(shard.costs)
     R = np.empty((0, X.n_columns + 1))
-    for part in slices(len(live), max(X.n_columns + 1, _PANEL_ENTRIES // X.n_columns)):
+    for part in slices(len(live), max(4 * X.n_columns, _PANEL_ENTRIES // X.n_columns)):
         rows = live[part]
         residuals = shard.targets[rows] - position.scores[rows]
         panel = np.column_stack([X.dense_rows(rows), np.full(len(rows), X.constant), residuals])
-        R = _extended(R, panel * np.sqrt(shard.costs[rows, None]))
+        R = _factor(R, panel * np.sqrt(shard.costs[rows, None]))
     return [R]
