@@ -25,7 +25,8 @@ def test_the_search_for_c_scores_as_separate_fits_do(data):
     corpus = tw.read_sequences(data / "conll2000/train.txt.xz")
     X, y = [corpus.X[i] for i in range(200)], corpus.y[:200]
     pair = range(100), range(100, 200)
-    model = tw.SequenceTagger(C="auto", cv=[pair], scoring="accuracy").fit(X, y)
+    with pytest.warns(UserWarning, match="no token of 'B-INTJ', 'B-LST', 'I-INTJ'"):
+        model = tw.SequenceTagger(C="auto", cv=[pair], scoring="accuracy").fit(X, y)
     fits = (tw.SequenceTagger(C=C).fit(X[:100], y[:100]) for C in model.Cs_)
     scores = [fit.score(X[100:], y[100:]) for fit in fits]
     assert model.cv_scores_[:, 0] == pytest.approx(scores, abs=0.01)
