@@ -30,4 +30,7 @@ def test_the_search_for_c_scores_as_separate_fits_do(data):
     fits = (tw.SequenceTagger(C=C).fit(X[:100], y[:100]) for C in model.Cs_)
     scores = [fit.score(X[100:], y[100:]) for fit in fits]
     assert model.cv_scores_[:, 0] == pytest.approx(scores, abs=0.01)
-    assert model.Cs_[0] < model.set_params(scoring=None).fit(X, y).C_ < model.Cs_[-1]
+    tried = model.Cs_
+    with pytest.warns(UserWarning, match="no token of"):
+        model.set_params(scoring=None).fit(X, y)
+    assert tried[0] < model.C_ < model.Cs_[-1]
