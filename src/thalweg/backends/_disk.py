@@ -11,11 +11,11 @@ from thalweg.backends._distant import DistantBlocks
 from thalweg.backends._shelves import Desk, Packed, Shelf
 from thalweg.matrix._blocks import Kept, Share, Sum, add
 from thalweg.matrix._matrix import slices
+from thalweg.matrix._memory import FLOAT_BYTES
 from thalweg.matrix._threads import Threads
 
 _BLOCK_COST = 3e5  # Of mapping a block's arrays and handing it to a thread.
 _LEAST_ROWS = 256  # With fewer, a block is all overhead.
-_FLOAT_BYTES = 8
 
 
 class DiskBlocks(DistantBlocks):
@@ -56,7 +56,7 @@ class DiskBlocks(DistantBlocks):
         self, kept: Kept[Share], take: Callable[[Share, slice], Share], n_scores: int
     ) -> tuple[Self, Kept[Share]]:
         """The parser has cut them by their entries alone, since it cannot know the classes."""
-        most = max(self._block_bytes // (_FLOAT_BYTES * n_scores), _LEAST_ROWS)
+        most = max(self._block_bytes // (FLOAT_BYTES * n_scores), _LEAST_ROWS)
         edges, shares = [0], []
         for whole, share in zip(self.ranges, kept.shares, strict=True):
             for rows in slices(whole.stop - whole.start, most):

@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-_FLOAT_BYTES = 8
+FLOAT_BYTES = 8
 _CONTAINER = Path("/sys/fs/cgroup/memory.max")
 # The fewest copies of the weights that a fit holds at its peak: while it solves one problem (most
 # solvers take 10 to 14), and while it gathers the solutions of many into `coef_`.
@@ -30,18 +30,18 @@ def check_weights(n_features: int, n_scores: int = 1, n_problems: int = 1) -> No
     if (count := n_scores * n_problems) > 1:
         what, advice = f"{what} with {count:,} weights each", f"use fewer classes, or {advice}"
     copies = max(_COPIES_TO_SOLVE, _COPIES_TO_KEEP * n_problems)
-    check_memory(copies * _FLOAT_BYTES * n_features * n_scores, what, advice)
+    check_memory(copies * FLOAT_BYTES * n_features * n_scores, what, advice)
 
 
 def check_scores(n_rows: int, n_scores: int) -> None:
     what = f"The scores of {n_rows:,} rows for {n_scores:,} classes"
-    check_memory(_FLOAT_BYTES * n_rows * n_scores, what, "use fewer classes, or multiclass='ovr'")
+    check_memory(FLOAT_BYTES * n_rows * n_scores, what, "use fewer classes, or multiclass='ovr'")
 
 
 def check_pairs(count: int, of_what: str) -> None:
     """For a model that keeps a table of each against each."""
     what = f"A table of all pairs of {count:,} {of_what}"
-    check_memory(_FLOAT_BYTES * count**2, what, f"use fewer {of_what}")
+    check_memory(FLOAT_BYTES * count**2, what, f"use fewer {of_what}")
 
 
 def _limit() -> float:

@@ -17,9 +17,9 @@ _EIGEN_COST = 8 * BLAS_FLOP_COST
 _SLACK = 2  # Times the usual call, since wider panels are also more efficient.
 
 
-def product(A: Array, B: Array) -> Array:
+def product(A: Array, B: Array, out: Array | None = None) -> Array:
     """A·B."""
-    out = np.empty((len(A), B.shape[1]))
+    out = np.empty((len(A), B.shape[1])) if out is None else out
     for rows in _panels(len(A), 2 * A.size * B.shape[1]):
         np.matmul(A[rows], B, out=out[rows])
     return out

@@ -100,10 +100,9 @@ class LinearPoint(Point):
 
     def inverse_hessian(self, share: float = 1.0) -> Operator:
         """With a `share` of the rows, an estimate from those."""
-        matrix = (
-            _hessian.hessian(self.objective, self.curvature, share) if share < 1 else self.hessian()
-        )
-        return _hessian.confined(self.objective, inverse(matrix))
+        f = self.objective
+        matrix = _hessian.hessian(f, self.curvature, share) if share < 1 else self.hessian()
+        return _hessian.confined(f, inverse(matrix))
 
     def preconditioner(self) -> Operator:
         return _hessian.preconditioner(self.objective, self.curvature)

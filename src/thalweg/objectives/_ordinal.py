@@ -8,7 +8,7 @@ from thalweg._types import Array
 from thalweg.losses._loss import Loss
 from thalweg.losses._proportional_odds import ProportionalOdds
 from thalweg.matrix._matrix import Matrix
-from thalweg.matrix._memory import check_memory
+from thalweg.matrix._memory import FLOAT_BYTES, check_memory
 from thalweg.matrix._thresholds import ThresholdMatrix
 
 _SIDES = np.array([-1.0, 1.0])
@@ -29,7 +29,8 @@ def terms(X: Matrix, loss: Loss, levels: Array, weights: Array, immediate: bool)
     totals, odds = np.bincount(levels, weights), isinstance(loss, ProportionalOdds)
     n_gaps = len(totals) - 2
     what = f"A fit of {len(totals):,} levels to {len(levels):,} rows"
-    check_memory(_TABLES * 8 * len(totals) * len(levels), what, "merge levels, or use a regressor")
+    n_bytes = _TABLES * FLOAT_BYTES * len(totals) * len(levels)
+    check_memory(n_bytes, what, "merge levels, or use a regressor")
     if immediate or odds:
         faced = levels[:, None] + np.array([-1, 0])
     else:

@@ -9,6 +9,7 @@ import numpy as np
 from thalweg._types import Array
 from thalweg.matrix._lanes import aligned
 from thalweg.matrix._matrix import BLAS_FLOP_COST, stints
+from thalweg.matrix._panels import product
 from thalweg.objectives._factor_weights import SIDES, Tables
 
 _VANISHED = 1e-13  # A singular value below this share of the largest is rounding error.
@@ -17,7 +18,7 @@ _VANISHED = 1e-13  # A singular value below this share of the largest is roundin
 def balanced(tables: Tables, C: float, bias_C: float) -> Tables:
     """The same scores from centred biases, and from orthogonal factors of equal size."""
     rank, offsets = tables.rank, tables.offsets
-    grams = np.array([sum(rows.T @ rows for rows in _pieces(table)) for table in tables[:2]])
+    grams = np.array([_gram(table) for table in tables[:2]])
     changes = np.array([np.eye(len(gram)) for gram in grams])
     for side in SIDES:
         change, mean = _shift(changes.mT @ grams @ changes, side, rank, bias_C / C)
@@ -28,17 +29,13 @@ def balanced(tables: Tables, C: float, bias_C: float) -> Tables:
     return Tables(users, items, offsets, rank)
 
 
-def _pieces(table: Array) -> list[Array]:
-    """Each suits one product with a square matrix."""
+def _gram(table: Array) -> Array:
     cost = 2 * table.size * table.shape[1] * BLAS_FLOP_COST
-    return [table[rows] for rows in stints(len(table), cost)]
+    return np.asarray(sum(table[rows].T @ table[rows] for rows in stints(len(table), cost)))
 
 
 def _times(table: Array, change: Array) -> Array:
-    product = aligned(*table.shape)
-    for rows, out in zip(_pieces(table), _pieces(product), strict=True):
-        np.matmul(rows, change, out=out)
-    return product
+    return product(table, change, aligned(*table.shape))
 
 
 def _shift(grams: Array, side: int, rank: int, ratio: float) -> tuple[Array, float]:

@@ -18,7 +18,7 @@ from thalweg.estimators._rows import Rows
 from thalweg.matrix._blocks import add
 from thalweg.matrix._heeding import awaited
 from thalweg.matrix._matrix import Matrix
-from thalweg.matrix._memory import check_memory
+from thalweg.matrix._memory import FLOAT_BYTES, check_memory
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._linear_point import LinearPoint
 from thalweg.solvers._adaptive_newton import AdaptiveNewton
@@ -29,7 +29,6 @@ from thalweg.workflows._knobs import Knobs, Slopes
 
 _INNER_TOL = 1e-12  # The derivatives err by about the root of this.
 _MOST_OMITTED = 5000  # Weights. Leaving one out holds a few matrices of their number squared.
-_FLOAT_BYTES = 8
 _SQUARES = 3  # The features that factor a kernel matrix, the derivatives in it, and itself.
 
 
@@ -53,7 +52,7 @@ class Criterion:
         n_rows = len(rows.weights)
         if isinstance(model, KernelMachine) and "gamma" in names:
             what = f"Tuning gamma on {n_rows:,} rows"
-            check_memory(_SQUARES * _FLOAT_BYTES * n_rows**2, what, "tune it on fewer")
+            check_memory(_SQUARES * FLOAT_BYTES * n_rows**2, what, "tune it on fewer")
         self.matrix = _features(model, rows, threads)
         everyone = Split(np.ones(n_rows), np.arange(n_rows))
         self.splits = [everyone] if self.omitting else model._splits(rows)
@@ -90,7 +89,7 @@ class Criterion:
             )
         n_weights *= len(problems)
         what = f"Tuning {n_weights:,} weights in {len(self.splits):,} folds"
-        check_memory(_FLOAT_BYTES * n_weights * len(self.splits), what, "use fewer folds")
+        check_memory(FLOAT_BYTES * n_weights * len(self.splits), what, "use fewer folds")
 
     def _total(self, model: Any, weights: Array, of_gram: bool) -> Sensitivity:
         """Over all folds and their problems. Several take a thread each."""
