@@ -42,7 +42,7 @@ def read(tmp_path):
         CONLL.replace(" ", "\t").replace("\n\n", "\n\t\t\n\n"),
         "\n" + CONLL.replace(" ", "   ").replace("\n", " \n "),
         "-DOCSTART- -X- -X- O\n\n" + CONLL,
-        gzip.compress(CONLL.encode()),
+        pytest.param(gzip.compress(CONLL.encode()), id="gzip"),  # Its bytes hold the time.
     ],
 )
 def test_columns_as_people_save_them(read, saved):
