@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_digits, make_moons
 from sklearn.metrics.pairwise import euclidean_distances
@@ -131,6 +132,24 @@ def test_sparse_columns_far_from_zero_are_centred(n_empty):
     assert_allclose(model.decision_function(csr(rows)), model.decision_function(rows), atol=1e-9)
 
 
+@pytest.mark.usefixtures("full_rows_stay_sparse")
+@pytest.mark.parametrize("store", [np.asarray, csr])
+@pytest.mark.parametrize(
+    ("dtype", "size", "within"), [(np.float64, 1.7e9, 1e-4), (np.float32, 1e4, 0.1)]
+)
+@pytest.mark.parametrize("flagged", [[2], [0, 1, 2]])
+def test_radial_units_see_past_huge_values_that_half_the_rows_have(
+    store, dtype, size, within, flagged
+):
+    rows = np.column_stack([X, np.zeros(200)]).astype(dtype)
+    rows[::2, flagged] += size
+    model = tw.RBFNetworkClassifier(n_centers=16).fit(store(rows).astype(dtype), Y)
+    assert model.score(rows, Y) > 0.96
+    units = np.exp(-model.gamma_ * cdist(rows, model.centers_, "sqeuclidean"))
+    scores = units @ model.output_weights_[:-1, 0] + model.output_weights_[-1]
+    assert_allclose(model.decision_function(rows), scores, atol=within)
+
+
 def test_one_huge_entry_does_not_end_the_fit():
     rows = np.column_stack([np.tile(X, (30, 1)), np.zeros(6000)])
     for row in range(4):
@@ -234,7 +253,7 @@ def test_bad_rows_are_named():
         (tw.MLPRegressor(hidden=(10**10, 10**20)), 2, 2, "layers of 2 × 10,000,000,000 × 100,"),
         (tw.RBFNetworkClassifier(n_centers=10**12), 10**5, 2, "layers of 100,000 × 5,000 × 1"),
         (tw.MLPClassifier(hidden=1000), 2, 5000, "layers of 2 × 1,000 × 5,000"),
-        (tw.MLPClassifier("squared", hidden=2), 2, 5000, "5,000 scores of each of 5,000 rows"),
+        (tw.MLPClassifier("squared", hidden=2), 2, 5000, "5,000 rows for 5,000 classes"),
     ],
 )
 def test_sizes_beyond_memory_are_refused(model, width, n_classes, message, monkeypatch):

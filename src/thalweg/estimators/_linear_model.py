@@ -104,4 +104,4 @@ def check_size(plan: Plan, problems: Sequence[Problem]) -> None:
     """Every problem's weights are kept, whereas its scores last only while it is solved."""
     n_scores = math.prod(plan.score_shape)
     check_weights(plan.X.n_columns - 1, n_scores, len(problems))
-    check_scores(plan.X.n_rows, n_scores)
+    check_scores(plan.X.n_rows, n_scores, instead="multiclass='ovr'")

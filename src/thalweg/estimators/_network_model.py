@@ -25,7 +25,7 @@ from thalweg.losses import Logistic, Loss
 from thalweg.losses._residuals import Residual
 from thalweg.losses._softmax import Softmax
 from thalweg.matrix._matrix import Matrix
-from thalweg.matrix._memory import check_memory, check_weights
+from thalweg.matrix._memory import check_memory, check_scores, check_weights
 from thalweg.matrix._portable import beside, on_host
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import bad_entry
@@ -39,8 +39,8 @@ from thalweg.solvers._solver import Iterate
 from thalweg.solvers._stationarity import Levelling
 
 _BATCH_BUDGET = 300  # Iterations. The gradient seldom vanishes, and with relu it need not.
-_WEIGHT_BYTES = 96  # The least that a fit holds at its peak, for each weight,
-_SCORE_BYTES = 16  # and for each score of each row, where all are needed at once.
+_WEIGHT_BYTES = 96  # The least that a fit holds at its peak, for each weight.
+_SCORE_COPIES = 2  # Of every row's scores, where all are needed at once.
 _LEAST_FULL, _PROBED = 0.25, 64  # The share of entries that are not 0, in so many rows.
 _FAR = 3.0  # Deviations. A column with such a mean is nine tenths full, so centring adds little.
 
@@ -173,7 +173,7 @@ class NetworkModel(Supervised):
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
         X, network = _as_array(self._features(X, reset=False, scan=True)), self._network
-        _check_scores(X.shape[0], network.sizes[-1])
+        check_scores(X.shape[0], network.sizes[-1], _SCORE_COPIES)
         dtype = np.result_type(X.dtype, self.weights_.dtype)
         inputs = _inputs(X, self.input_mean_.astype(dtype))
         w = beside(self.weights_.astype(dtype), inputs.mean)
@@ -203,7 +203,7 @@ class NetworkClassifier(NetworkModel, Classifier):
         loss, n_scores = self._loss(), 1 if self._is_binary else len(self.classes_)
         if isinstance(loss, Logistic) and n_scores > 1:
             return Softmax(), rows.y, rows.weights
-        _check_scores(len(rows.y), n_scores)
+        check_scores(len(rows.y), n_scores, _SCORE_COPIES)
         signs = [self._signs(rows.y, k) for k in range(n_scores)]
         return loss, np.column_stack(signs), rows.weights
 
@@ -243,11 +243,6 @@ def _check_size(sizes: Sequence[int]) -> None:
     count = sum((inputs + 1) * units for inputs, units in itertools.pairwise(sizes))
     what = f"A network with layers of {' × '.join(f'{size:,}' for size in sizes)}"
     check_memory(_WEIGHT_BYTES * count, what, "use fewer units, features or classes")
-
-
-def _check_scores(n_rows: int, n_scores: int) -> None:
-    what = f"The {n_scores:,} scores of each of {n_rows:,} rows"
-    check_memory(_SCORE_BYTES * n_rows * n_scores, what, "use fewer classes or rows")
 
 
 def _as_array(X: Any) -> Any:

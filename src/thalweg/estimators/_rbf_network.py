@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import pairwise_distances_chunked
 
 from thalweg._checks import as_seed, check_positive
 from thalweg._types import Array
@@ -13,6 +12,7 @@ from thalweg.estimators._kmeans import KMeans
 from thalweg.estimators._network_model import NetworkClassifier, NetworkModel, NetworkRegressor
 from thalweg.estimators._rows import Rows
 from thalweg.matrix._cloud import Cloud
+from thalweg.matrix._matrix import slices
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._activations import DECAY
 from thalweg.objectives._layers import Network, Radial
@@ -20,7 +20,7 @@ from thalweg.objectives._network import Inputs
 
 _LLOYD_STEPS = 10  # The centres will move on anyway.
 _NEIGHBOURS = 3  # A unit starts at 1/e where its nearest centres lie on average.
-_CHUNK_MEGABYTES = 16  # Of the distances between centres.
+_CHUNK_ENTRIES = 2**21  # Of the distances between centres.
 _WIDTH_STRIDE = 0.3  # Of a logarithm.
 _WEIGHT_STRIDE = 3.0  # Few units answer to a row, so each must move its score far,
 _C = 100.0  # and a penalty as heavy as a linear model's would underfit.
@@ -65,7 +65,8 @@ class RBFNetwork(NetworkModel):
         means = KMeans(count, max_iter=_LLOYD_STEPS, n_jobs=self.n_jobs, random_state=seed)
         means._cluster(rows.X, rows.weights)
         centres = means.cluster_centers_ - inputs.mean
-        reaches = np.maximum(_spacings(centres), means.inertia_ / rows.weights.sum())
+        with self._threads() as threads:
+            reaches = np.maximum(_spacings(centres, threads), means.inertia_ / rows.weights.sum())
         widths = -np.log(np.where(reaches > 0, reaches, spreads @ spreads or 1.0))
         return [np.vstack([centres.T, widths], dtype=np.float64), np.zeros((count + 1, n_scores))]
 
@@ -106,9 +107,13 @@ class RBFNetworkRegressor(NetworkRegressor, RBFNetwork):
     device: Any = field(default=None, init=False)
 
 
-def _spacings(centres: Array) -> Array:
+def _spacings(centres: Array, threads: Threads) -> Array:
     """Each centre's mean squared distance from its nearest others."""
     if len(centres) == 1:
         return np.zeros(1)
-    chunks = pairwise_distances_chunked(centres, working_memory=_CHUNK_MEGABYTES, squared=True)
+    cloud, parts = (
+        Cloud.of(centres, threads),
+        slices(len(centres), -(-_CHUNK_ENTRIES // len(centres))),
+    )
+    chunks = (cloud.squares(centres[part] - cloud.X.centre).T for part in parts)
     return np.concatenate([np.sort(each)[:, 1 : _NEIGHBOURS + 1].mean(axis=1) for each in chunks])

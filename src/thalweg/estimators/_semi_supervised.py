@@ -18,7 +18,7 @@ from thalweg.estimators._labels import as_labels, class_numbers
 from thalweg.estimators._rows import Rows
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
-from thalweg.matrix._memory import check_memory
+from thalweg.matrix._memory import check_scores
 from thalweg.matrix._threads import Threads
 from thalweg.objectives._objective import Trait
 from thalweg.objectives._transductive import Unlabelled
@@ -26,7 +26,7 @@ from thalweg.solvers._auto import Auto
 from thalweg.solvers._driver import Control
 
 _NO_CLASS = -1
-_SCORE_BYTES = 16  # For each row and class, while `transduction_` is found.
+_SCORE_COPIES = 2  # Held while `transduction_` is found.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -156,8 +156,7 @@ class SemiSupervisedClassifier(Classifier):
     def _pose(self, X: Matrix, rows: Rows, control: Control) -> tuple[Plan, list[Problem]]:
         plan = self._penalised(X, rows.weights, self._loss(), control)
         shares = self.class_shares_[int(self._is_binary) :]
-        what = f"The scores of {X.n_rows:,} rows for {len(shares):,} classes"
-        check_memory(_SCORE_BYTES * X.n_rows * len(shares), what, "use fewer classes")
+        check_scores(X.n_rows, len(shares), _SCORE_COPIES)
         targets = [partial(self._signs, rows.y, k) for k in range(len(shares))]
         unlabelled = np.flatnonzero(rows.extra)
         if not (len(unlabelled) and self.unlabeled_weight):  # A specialist has nothing to do.

@@ -33,9 +33,9 @@ def check_weights(n_features: int, n_scores: int = 1, n_problems: int = 1) -> No
     check_memory(copies * FLOAT_BYTES * n_features * n_scores, what, advice)
 
 
-def check_scores(n_rows: int, n_scores: int) -> None:
+def check_scores(n_rows: int, n_scores: int, copies: int = 1, instead: str = "fewer rows") -> None:
     what = f"The scores of {n_rows:,} rows for {n_scores:,} classes"
-    check_memory(FLOAT_BYTES * n_rows * n_scores, what, "use fewer classes, or multiclass='ovr'")
+    check_memory(copies * FLOAT_BYTES * n_rows * n_scores, what, f"use fewer classes, or {instead}")
 
 
 def check_pairs(count: int, of_what: str) -> None:

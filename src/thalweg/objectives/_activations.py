@@ -58,9 +58,16 @@ def _sigmoid(z: Array) -> Array:
     return cast(Array, (1 + np.tanh(z / 2)) / 2)
 
 
+def _decay(z: Array) -> Array:
+    """A faint unit gives exactly 0. Any slope left to it would be multiplied by its distance."""
+    values: Array = np.exp(z.clip(_FAINT))
+    values *= z > _FAINT
+    return values
+
+
 ACTIVATIONS = {
     "relu": Activation(lambda z: z.clip(0), lambda a: a > 0, lambda a: 0, _Rectifier(), 2**0.5),
     "tanh": Activation(np.tanh, lambda a: 1 - a * a, lambda a: -2 * a, _Squash(-1.0)),
     "sigmoid": Activation(_sigmoid, lambda a: a * (1 - a), lambda a: 1 - 2 * a, _Squash(0.0), 4.0),
 }
-DECAY = Activation(lambda z: np.exp(z.clip(_FAINT)), lambda a: a, lambda a: 1)
+DECAY = Activation(_decay, lambda a: a, lambda a: 1)

@@ -15,6 +15,7 @@ import numpy as np
 from thalweg._lazy import lazy
 from thalweg._types import Array
 from thalweg.matrix._heeding import heed
+from thalweg.matrix._wrap import as_dense
 from thalweg.objectives._activations import Activation
 
 
@@ -69,11 +70,8 @@ class Radial(Layer):
     ridge = 0.0
 
     def sums(self, table: Array, inputs: Any) -> Array:
-        centres = table[:-1]
-        sums: Array = inputs @ (2 * centres)
-        sums -= (centres * centres).sum(axis=0)
-        sums -= (inputs * inputs).sum(axis=1)[:, None]
-        sums *= np.exp(table[-1])
+        sums = _nearness(inputs, table[:-1], gamma := np.exp(table[-1]))
+        sums *= gamma
         return sums
 
     def push(self, at: "Visit", change: Array) -> Array:
@@ -190,6 +188,25 @@ class Network:
         """Times the slope of the activation that gave this visit its inputs, in place."""
         values *= self.activation.slope(at.inputs)
         return values
+
+
+def _nearness(inputs: Any, centres: Array, gamma: Array) -> Array:
+    """-‖x - centre‖², from one product: 2x·centre - ‖centre‖² - ‖x‖².
+
+    That cancels in a column where a centre lies many of its own widths from 0, as beside a date
+    that only some rows have. A column that would cost half the digits is subtracted directly.
+    """
+    norms, most = (centres * centres).sum(axis=0), np.finfo(centres.dtype).eps ** -0.5
+    if (gamma * norms > most).any() and (far := (gamma * centres**2 > most).any(axis=1)).any():
+        sums: Array = _nearness(inputs[:, ~far], centres[~far], gamma)
+        for j in np.flatnonzero(far):
+            heed()
+            sums -= (as_dense(inputs[:, j : j + 1]) - centres[j]) ** 2
+    else:
+        sums = inputs @ (2 * centres)
+        sums -= norms
+        sums -= (inputs * inputs).sum(axis=1)[:, None]
+    return sums
 
 
 def _column_dots(first: Array, second: Array) -> Array:
