@@ -14,6 +14,7 @@ from tests.compat.pressing import press_ctrl_c
 from tests.support import make
 from thalweg.compat._liblinear_model import Model
 from thalweg.matrix import _memory
+from thalweg.solvers import _driver
 
 X, Y = make(n=200, density=1)
 # Logistic regression with a free intercept, either way.
@@ -197,6 +198,17 @@ def test_liblinear_refuses_at_once_what_memory_cannot_hold(
     err = refusal(thalweg, f"liblinear train {flags} data")
     assert message in err
     assert "but memory is limited to 3.0 GB" in err
+
+
+def test_a_full_gpu_gets_one_sentence(thalweg, monkeypatch):
+    torch = pytest.importorskip("torch")
+
+    def overflow(*_):
+        raise torch.OutOfMemoryError("Tried to allocate 9 GiB.")
+
+    monkeypatch.setattr(_driver, "_Run", overflow)
+    err = refusal(thalweg, "train train.svm -o model")
+    assert err == "thalweg: There is not enough memory. Tried to allocate 9 GiB.\n"
 
 
 @pytest.mark.parametrize("flags", ["-s 0", "-s 4", "-v 3", "-C"])

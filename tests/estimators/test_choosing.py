@@ -6,11 +6,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit, cross_val_score
 
 import thalweg as tw
 from tests.support import csr, make
+from thalweg.compat import LassoCV
 from thalweg.estimators._log_loss import log_loss
+from thalweg.matrix import _memory
 
 X, CODES = make("multinomial", n=200, d=20)
 AMOUNTS = X @ np.linspace(0, 1, 20) + 2 * np.random.default_rng(1).normal(size=len(X))
@@ -107,6 +109,14 @@ def test_a_class_of_one_row_is_named_and_kept():
         model = tw.LinearClassifier(C="auto").fit(X, ["rare", *CODES[1:].astype(str)])
     assert list(model.classes_) == ["0", "1", "2", "rare"]
     assert np.isfinite(model.cv_scores_).all()
+
+
+@pytest.mark.parametrize("model", [tw.LinearRegressor(C="auto"), LassoCV()])
+def test_folds_beyond_memory_are_refused(model, monkeypatch):
+    monkeypatch.setattr(_memory, "_limit", lambda: 10**8)
+    rows = np.random.default_rng(0).normal(size=(5000, 2))
+    with pytest.raises(ValueError, match="5,000 folds of 5,000 rows would take"):
+        model.set_params(cv=LeaveOneOut()).fit(rows, rows[:, 0])
 
 
 def test_the_time_limit_covers_the_search():

@@ -286,6 +286,11 @@ def _parted(arguments: dict[str, Any], own: str = "") -> tuple[Any, dict[str, An
     return Reading.taken_from(flags), flags
 
 
+def _gpu_memory_error() -> type[Exception]:
+    """PyTorch's own is no MemoryError. Whoever has met one has imported PyTorch."""
+    return getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)
+
+
 def main() -> None:
     """Run the command line. A user's mistake gets one sentence, never a traceback."""
     warnings.formatwarning = lambda message, *_, **__: f"thalweg: {message}\n"
@@ -298,5 +303,5 @@ def main() -> None:
         sys.exit(f"thalweg: {error}")
     except OSError as error:
         sys.exit(f"thalweg: {error.filename or 'output'}: {error.strerror or error}.")
-    except MemoryError as error:
+    except (MemoryError, _gpu_memory_error()) as error:
         sys.exit(f"thalweg: There is not enough memory. {error}")

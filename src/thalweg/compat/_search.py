@@ -18,7 +18,7 @@ from thalweg._types import Array
 from thalweg.compat._conventions import with_bias
 from thalweg.compat._face import Face, table
 from thalweg.compat._parallel import in_parallel
-from thalweg.estimators._folds import Split, as_splits
+from thalweg.estimators._folds import Split, as_splits, check_room_for_folds
 from thalweg.estimators._labels import distinct
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows, as_scorer, checked_features, takes_weights
@@ -144,6 +144,8 @@ class Search(Face):
             live = np.flatnonzero(data.weights)  # The others must not shift the folds.
             pairs = ((live[train], live[held]) for train, held in splitter.split(live, y[live]))
         else:
+            rows = Rows(data.X, y, data.weights)
+            check_room_for_folds(splitter, rows, data.for_splitter.get("groups"))
             pairs = splitter.split(data.X, y, **data.for_splitter)
         folds = as_splits(pairs, data.weights)
         for k, (counts, held) in enumerate(folds):

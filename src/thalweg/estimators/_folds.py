@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from thalweg._checks import notice
 from thalweg._types import Array
 from thalweg.estimators._rows import Rows, shuffled_strata
+from thalweg.matrix._memory import FLOAT_BYTES, check_memory
 
 DEFAULT_FOLDS = 5
 
@@ -24,6 +25,16 @@ def check_folds(cv: Any) -> None:
     gives_splits = hasattr(cv, "split") or hasattr(cv, "__iter__")
     if isinstance(cv, str | type) or not (is_count or gives_splits):
         raise ValueError(f"cv must be a number of folds from 2, a splitter or splits, not {cv!r}.")
+
+
+def check_room_for_folds(cv: Any, rows: Rows, groups: Any) -> None:
+    """Each fold has a count for each row, so leaving one out takes the square of the rows."""
+    from sklearn.model_selection import BaseCrossValidator  # A plain fit need not wait for it.
+
+    if isinstance(cv, BaseCrossValidator):
+        n_folds, n_rows = cv.get_n_splits(rows.X, rows.y, groups), len(rows.weights)
+        what = f"{n_folds:,} folds of {n_rows:,} rows"
+        check_memory(FLOAT_BYTES * n_folds * n_rows, what, "give cv a smaller number of folds")
 
 
 def as_splits(pairs: Iterable[Any], weights: Array) -> list[Split]:
@@ -77,6 +88,7 @@ def _given_pairs(cv: Any, rows: Rows, groups: Array | None) -> list[Any]:
             f"{type(cv).__name__} needs groups, which only a ranker's qid supplies: "
             "give cv=list(splitter.split(X, y, groups))."
         )
+    check_room_for_folds(cv, rows, groups)
     return list(cv.split(rows.X, rows.y, *[groups] * (groups is not None)))
 
 
