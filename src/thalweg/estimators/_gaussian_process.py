@@ -19,6 +19,7 @@ from thalweg.estimators._labels import as_labels, distinct, encode
 from thalweg.estimators._rollback import all_or_nothing
 from thalweg.estimators._rows import Rows, finite
 from thalweg.matrix._matrix import slices
+from thalweg.matrix._memory import FLOAT_BYTES
 from thalweg.matrix._similarity import Similarity
 from thalweg.matrix._threads import Threads, serial_blas
 from thalweg.matrix._wrap import as_dense
@@ -79,7 +80,7 @@ class GaussianProcess(Featured):
 
     def _check_memory(self, shape: tuple[int, ...], n_squares: int) -> None:
         n_rows, n_columns = shape
-        needed = 8 * n_rows * (n_squares * n_rows + 3 * n_columns)
+        needed = FLOAT_BYTES * n_rows * (n_squares * n_rows + 3 * n_columns)
         if needed > settings.as_bytes(self.memory):
             raise ValueError(
                 f"A Gaussian process on {n_columns:,} columns and {n_rows:,} rows needs "

@@ -19,6 +19,7 @@ from thalweg.estimators._supervised import Supervised
 from thalweg.losses import Loss
 from thalweg.matrix._landmarks import Landmarks
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._memory import FLOAT_BYTES
 from thalweg.matrix._similarity import SIMILARITIES, Gram, Similarity
 from thalweg.matrix._threads import Threads
 from thalweg.matrix._wrap import as_dense, as_matrix
@@ -108,7 +109,8 @@ class KernelMachine(Supervised):
 
     def _count_landmarks(self, n_live: int, n_rows: int, largest: float) -> int:
         """0 stands for an exact fit by dual ascent."""
-        entries, solver = settings.as_bytes(self.memory) / 8, as_solver(self.solver).name
+        memory, solver = settings.as_bytes(self.memory), as_solver(self.solver).name
+        entries = memory / FLOAT_BYTES
         affordable = int(min(entries / (2 * n_rows), np.sqrt(entries / (2 * _SQUARES))))
         stiffness = largest * (1.0 if isinstance(self.C, str) else self.C) * (self.kernel != "rbf")
         suits_factor = self._loss().smooth or stiffness > _HOPELESS_STIFFNESS
@@ -124,7 +126,7 @@ class KernelMachine(Supervised):
             count = n_live
         if count > affordable:
             raise ValueError(
-                f"The features of {count:,} landmarks exceed memory={8 * entries:,.0f} bytes: "
+                f"The features of {count:,} landmarks exceed memory={memory:,.0f} bytes: "
                 f"raise it, or give n_landmarks of at most {affordable:,}. A plain fit by the "
                 "solver auto needs none."
             )

@@ -81,9 +81,8 @@ def _cached(function: Function, fastmath: set[str] | bool) -> Function:
     # Numba names a cache file after the function, and notices edits to that function's file only.
     # With the digest in the name, an edit to an inlined callee elsewhere is noticed too.
     function.__qualname__ += f"_{_source_digest():08x}"
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, fastmath=fastmath, **_OPTIONS)(
-        function
-    )
+    compiler = numba.njit(nogil=True, no_cfunc_wrapper=True, fastmath=fastmath, **_OPTIONS)
+    compiled = compiler(function)
     compiled._cache = KernelCache(function)  # Where cache=True would put Numba's own.
     return cast(Function, compiled)
 

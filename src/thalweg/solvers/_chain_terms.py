@@ -15,7 +15,7 @@ from thalweg.losses._chain import CompiledChainLoss
 from thalweg.matrix._compile import helper, kernel
 from thalweg.matrix._heeding import interruptibly
 from thalweg.matrix._lanes import padded
-from thalweg.matrix._memory import check_memory
+from thalweg.matrix._memory import FLOAT_BYTES, check_memory
 from thalweg.matrix._pairs import Pairs, collect_links, gather, place_links, places_of, scatter
 from thalweg.objectives._chain import ChainObjective, ChainPoint
 from thalweg.objectives._objective import Point
@@ -44,7 +44,8 @@ class Ledger(NamedTuple):
     def table(self) -> Array:
         pairs, height = self.chains.pairs, int(self.offsets[-1])
         what = f"The slopes of {len(self.sequences):,} sequences for {pairs.n_tags:,} tags"
-        check_memory(8 * height * padded(pairs.n_tags), what, 'use loss="crf" and solver="auto"')
+        n_bytes = FLOAT_BYTES * height * padded(pairs.n_tags)
+        check_memory(n_bytes, what, 'use loss="crf" and solver="auto"')
         return pairs.table(height)
 
     def work(self) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from thalweg.objectives._hessian import factoring_passes
 from thalweg.objectives._linear import LinearObjective
 from thalweg.objectives._objective import Point, Trait
-from thalweg.solvers._lbfgs import LBFGS, OWLQN
+from thalweg.solvers._lbfgs import LBFGS, OWLQN, affordable_memory
 from thalweg.solvers._newton import Newton
 from thalweg.solvers._proximal import ProxNewton
 from thalweg.solvers._solver import Iterate, Solver
@@ -19,7 +19,6 @@ _CHEAP_HESSIAN = 3.0  # Passes. Newton's method needs about a quarter of L-BFGS'
 _NEWTON_STEPS = 8  # About what it would need from anywhere.
 _MEMORY, _LEAST_MEMORY = 30, 5  # Against 10 steps, 30 save a third of the iterations.
 _REMEMBERED_BYTES = 2**27
-_STEP_BYTES = 16  # For each weight: its move, and its gradient's change.
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class FewRounds(Solver):
 
 def long_memory(n_weights: int) -> int:
     """As many steps as are worth remembering when a pass is dear, and as there is room for."""
-    return int(np.clip(_REMEMBERED_BYTES // (_STEP_BYTES * n_weights), _LEAST_MEMORY, _MEMORY))
+    return affordable_memory(n_weights, _REMEMBERED_BYTES, _LEAST_MEMORY, _MEMORY)
 
 
 def _guess(point: Point) -> float | None:

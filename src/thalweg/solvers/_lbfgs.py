@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 from thalweg._checks import check_positive
 from thalweg._types import Array, Operator
+from thalweg.matrix._memory import FLOAT_BYTES
 from thalweg.matrix._portable import floats
 from thalweg.objectives._objective import Point
 from thalweg.solvers._descent import CAREFUL, Descent
 from thalweg.solvers._line_search import Armijo
 from thalweg.solvers._solver import Iterate
+
+
+def affordable_memory(n_weights: int, n_bytes: int, least: int, most: int) -> int:
+    """How many steps there is room to remember. Each is a move, and the gradient's change."""
+    return max(least, min(n_bytes // (2 * FLOAT_BYTES * n_weights), most))
 
 
 class _Pair(NamedTuple):

@@ -15,7 +15,7 @@ from thalweg._types import Array
 from thalweg.objectives._chain import ChainObjective, ChainPoint, Plane
 from thalweg.objectives._objective import Trait
 from thalweg.penalties import L2
-from thalweg.solvers._lbfgs import LBFGS, OWLQN
+from thalweg.solvers._lbfgs import LBFGS, OWLQN, affordable_memory
 from thalweg.solvers._solver import Iterate, Solver
 
 _FIRST = 5e-3  # The relative gap of the other weights at which the first spell is due.
@@ -50,7 +50,7 @@ def descent(start: Iterate, memory: int = _MEMORY) -> Iterator[Iterate]:
 def spell(point: ChainPoint, enough: float = 0.0) -> Iterator[Iterate]:
     """Steps in the large values' weights, until the gap is `enough` or mostly the others' doing."""
     f, least, idle = point.objective, math.inf, 0
-    memory = int(np.clip(_REMEMBERED_BYTES // (2 * point.w.nbytes), _MEMORY, _SPELL_MEMORY))
+    memory = affordable_memory(len(point.w), _REMEMBERED_BYTES, _MEMORY, _SPELL_MEMORY)
     steps = descent(Iterate(_narrowed(point)), memory)
     while idle < _PATIENCE and gap_of(point) > max(enough, _NEAR * gap_of_the_rest(point)):
         if (step := next(steps, None)) is None:
