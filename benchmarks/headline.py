@@ -11,8 +11,8 @@ TITLES = {
 }
 """The sections of the page that are drawn."""
 
-_TICKS = 0.25, 0.5, 1, 2, 4, 8, 16
-_ROOM = 3.2  # For the longest bar's label, as a factor on its ratio.
+_TICKS = 0.25, 1, 4, 16
+_ROOM = 6  # For the longest bar's label, as a factor on its ratio.
 
 
 def ratios(table):
