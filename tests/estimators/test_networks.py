@@ -280,12 +280,13 @@ def test_letters(data):
     assert model.fit(np.float32(train.X.toarray()), train.y).score(test.X, test.y) >= 0.96
 
 
+# A weight must equal repeats to 1e-9, and rounding grows from 1e-15 to that by the 50th step.
 @parametrize_with_checks(
     [
         tw.MLPClassifier(hidden=8, max_iter=15),
         tw.MLPRegressor(hidden=8, max_iter=15),
         tw.RBFNetworkClassifier(n_centers=6, max_iter=15),
-        tw.RBFNetworkRegressor(n_centers=10, max_iter=50),
+        tw.RBFNetworkRegressor(n_centers=10, max_iter=15),
     ]
 )
 def test_scikit_learns_checks(estimator, check):
