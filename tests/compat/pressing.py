@@ -13,16 +13,23 @@ def press():
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
 
-def press_ctrl_c(monkeypatch):
-    """Arrange for one, from whichever thread next ends an iteration."""
-    limit, once = _driver._Run._limit, threading.Lock()
+def pressed_in(monkeypatch, owner, name):
+    """Arrange for one in a function's next call. Return a list that gets each call's arguments."""
+    function, once, calls = getattr(owner, name), threading.Lock(), []
 
-    def pressing(run):
+    def pressing(*arguments):
+        calls.append(arguments)
         if once.acquire(blocking=False):
             press()
-        return limit(run)
+        return function(*arguments)
 
-    monkeypatch.setattr(_driver._Run, "_limit", pressing)
+    monkeypatch.setattr(owner, name, pressing)
+    return calls
+
+
+def press_ctrl_c(monkeypatch):
+    """Arrange for one, from whichever thread next ends an iteration."""
+    pressed_in(monkeypatch, _driver._Run, "_limit")
 
 
 def check_heard_during(work, step):

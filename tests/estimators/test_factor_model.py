@@ -1,8 +1,5 @@
-import _thread
 import copy
 import datetime
-import threading
-import time
 import tracemalloc
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +18,8 @@ from sklearn.model_selection import cross_val_score
 
 import thalweg as tw
 from benchmarks.ratings import read
+from tests.compat.pressing import pressed_in
+from thalweg.solvers import _alternating
 
 N_USERS, N_ITEMS = 60, 30
 
@@ -162,14 +161,14 @@ def test_fits_in_threads_are_identical():
     assert all(np.array_equal(first, other) for other in rest)
 
 
-def test_an_interrupt_is_prompt_and_leaves_the_last_fit():
+def test_an_interrupt_is_prompt_and_leaves_the_last_fit(monkeypatch):
     model = fixed().fit(X, Z)
-    before, started = model.predict(X_TEST), time.perf_counter()
+    before = model.predict(X_TEST)
     pairs = np.random.default_rng(0).integers(3000, size=(300_000, 2))
-    threading.Timer(0.2, _thread.interrupt_main).start()
+    calls = pressed_in(monkeypatch, _alternating, "newton_steps")
     with pytest.raises(KeyboardInterrupt):
         model.set_params(rank=30, tol=1e-300).fit(pairs, np.sin(np.arange(len(pairs))))
-    assert time.perf_counter() - started < 5
+    assert len({id(design) for _, _, design, *_ in calls}) == 1  # The items' turn never came.
     assert_array_equal(model.predict(X_TEST), before)
 
 

@@ -1,9 +1,6 @@
 """k-means against brute force, plain Lloyd steps and scikit-learn, and on awkward input."""
 
 import itertools
-import signal
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import thalweg as tw
+from tests.compat.pressing import pressed_in
 from tests.support import STORAGES, csr, exact_in_float32, unsorted
 from thalweg.matrix import _cloud, _matrix, _memory
 from thalweg.matrix._cloud import Cloud
@@ -295,14 +293,13 @@ class TestThreads:
             ):
                 assert_array_equal(model.cluster_centers_, serial)
 
-    def test_ctrl_c_is_heard_within_a_long_pass(self):
+    def test_ctrl_c_is_heard_within_a_long_pass(self, monkeypatch):
         X = np.random.default_rng(0).normal(size=(200_000, 16))
         model = tw.KMeans(2).fit(X[:99]).set_params(n_clusters=100_000, init=X[:100_000])
-        alarm, start = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]), time.monotonic()
-        alarm.start()
+        calls = pressed_in(monkeypatch, _cloud, "_nearest")
         with pytest.raises(KeyboardInterrupt):
             model.fit(X)
-        assert time.monotonic() - start < 5
+        assert 0 < sum(len(labels) for *_, labels in calls) < len(X) / 20
         assert len(model.cluster_centers_) == 2
 
 
