@@ -17,6 +17,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import thalweg as tw
+from tests.pressing import press
 from tests.support import STORAGES, exact_in_float32, make
 from thalweg.backends import _dask
 from thalweg.backends._distant import as_distant
@@ -152,7 +153,7 @@ def test_ctrl_c_does_not_wait_for_the_workers_and_leaves_them_nothing(client, mu
         if not blockers:
             for worker in client.nthreads():
                 blockers.append(client.submit(free.wait, 20, workers=[worker], pure=False))
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press()
 
     model = tw.LinearClassifier(multiclass=multiclass, callback=block_the_workers_and_press_ctrl_c)
     with pytest.raises(KeyboardInterrupt) as kept:  # With its traceback, as in a notebook.

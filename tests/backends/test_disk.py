@@ -6,7 +6,6 @@ import gc
 import gzip
 import os
 import shutil
-import signal
 import tempfile
 import threading
 from pathlib import Path
@@ -21,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import thalweg as tw
+from tests.pressing import press
 from tests.support import make
 from thalweg.backends._budget import Budget
 from thalweg.backends._datasets import OpenDataset
@@ -348,7 +348,7 @@ def test_ctrl_c_ends_a_fit_that_then_resumes_from_other_blocks(file, multiclass)
     def ctrl_c(progress):
         if progress.iteration == 3 and not heard.is_set():
             heard.set()
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press()
 
     y, heard, threads = np.arange(500) % 3, threading.Event(), {*threading.enumerate()}
     model = tw.LinearClassifier(multiclass=multiclass, solver="gd", tol=1e-8, callback=ctrl_c)

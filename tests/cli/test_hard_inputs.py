@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import dump_svmlight_file, load_breast_cancer
 
 import thalweg as tw
-from tests.compat.pressing import press_ctrl_c
+from tests.pressing import press_ctrl_c
 from tests.support import make
 from thalweg.compat._liblinear_model import Model
 from thalweg.matrix import _memory

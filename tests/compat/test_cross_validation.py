@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.metrics import make_scorer, mean_absolute_error
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 
-from tests.compat.pressing import check_heard_during
+from tests.pressing import check_heard_during
 from tests.support import make
 from thalweg import compat
 from thalweg.compat import _engines

@@ -11,7 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 
-from tests.compat.pressing import check_heard_during, press_ctrl_c
+from tests.pressing import check_heard_during, press_ctrl_c
 from tests.support import csr, in_quarters, make, unsorted
 from thalweg import compat
 from thalweg.matrix import _memory

@@ -18,7 +18,7 @@ from sklearn.model_selection import cross_val_score
 
 import thalweg as tw
 from benchmarks.ratings import read
-from tests.compat.pressing import pressed_in
+from tests.pressing import pressed_in
 from thalweg.solvers import _alternating
 
 N_USERS, N_ITEMS = 60, 30

@@ -2,7 +2,6 @@
 
 import datetime
 import signal
-import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +14,7 @@ from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import thalweg as tw
+from tests.pressing import press
 from tests.support import APPLIES, BY_MARGIN, EXACT, ROUGH, csr, make
 
 FIRST_LOSS = {solver: losses[0] for solver, losses in APPLIES.items()}
@@ -141,7 +141,7 @@ def test_ctrl_c_ends_a_fit_in_every_thread(multiclass):
     def interrupt_once(progress):
         seen.append(progress.iteration)
         if len(seen) == 3:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press()
 
     model = tw.LinearClassifier(solver="sdca", multiclass=multiclass, callback=interrupt_once)
     with pytest.raises(KeyboardInterrupt):

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import thalweg as tw
-from tests.compat.pressing import pressed_in
+from tests.pressing import pressed_in
 from tests.support import STORAGES, csr, exact_in_float32, unsorted
 from thalweg.matrix import _cloud, _matrix, _memory
 from thalweg.matrix._cloud import Cloud

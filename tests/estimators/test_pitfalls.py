@@ -1,7 +1,6 @@
 """Kinds of fault that other libraries have had, for every estimator that can meet each."""
 
 import inspect
-import signal
 import threading
 import warnings
 
@@ -15,6 +14,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 
+from tests.pressing import press
 from tests.support import STORAGES, exact_in_float32, unsorted
 from tests.zoo import ZOO, table
 
@@ -194,7 +194,7 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_earlier_model(name):
     def interrupt(_):
         calls.append(threading.current_thread())
         if len(calls) == 1:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press()
 
     expected = kind.numbers(model := kind.fit(X, y), X)
     with pytest.raises(KeyboardInterrupt):

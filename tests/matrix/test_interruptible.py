@@ -9,6 +9,7 @@ import pytest
 
 import thalweg as tw
 from tests.chains import corpus
+from tests.pressing import press
 from thalweg.estimators import _decoding
 from thalweg.matrix import _heeding
 from thalweg.matrix._heeding import interruptibly
@@ -25,7 +26,7 @@ def endless():
     def call(*_):
         assert threading.current_thread() is not threading.main_thread()
         if unpressed.acquire(blocking=False):
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press()
         over.wait()
 
     yield call
@@ -80,7 +81,7 @@ def test_ctrl_c_is_heard_where_a_library_lets_waits_restart_as_polars_does():
     def press_and_work_on(_):
         if not waits:
             over.wait(0.05)  # The main thread has begun to wait.
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press()
             waits.append(over.wait(10))
 
     def hear(*_):

@@ -1,6 +1,5 @@
 """Hyper-gradients against finite differences of refits, and the criteria against plain fits."""
 
-import signal
 import threading
 
 import numpy as np
@@ -11,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, LeaveOneOut, cross_val_score
 
 import thalweg as tw
+from tests.pressing import press
 from tests.support import csr, make
 from thalweg.estimators._rows import Rows
 from thalweg.matrix import _memory
@@ -130,7 +130,7 @@ def test_an_empty_start_is_remarked_on():
 @pytest.mark.parametrize("cv", [3, "loo"])
 def test_ctrl_c_does_not_wait_for_a_fold_to_finish(monkeypatch, cv):
     def long_solve(point, *_):
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        press()
         for _ in range(10**6):
             point.hvp(point.w)
         finished.append(point)
