@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import (
     choices,
     clustering,
+    embeddings,
     epochs,
     evaluations,
     headline,
@@ -59,6 +60,14 @@ def _further(folder):
 
 def _held_out(folder):
     return "performance.md", {"held out": report.speed_table(_races(folder, rows.HELD_OUT))}
+
+
+def _embeddings(folder):
+    return "performance.md", {"banking77": embeddings.banking(folder)}
+
+
+def _many_classes(_):
+    return "performance.md", {"many classes": embeddings.large()}
 
 
 def _choices(folder):
@@ -179,7 +188,7 @@ def _drawn(options):
 PARTS = {
     part.__name__.lstrip("_"): part
     for part in (
-        *(_speed, _further, _held_out, _choices, _limits, _memory),
+        *(_speed, _further, _held_out, _embeddings, _many_classes, _choices, _limits, _memory),
         *(_overheads, _migrating, _epochs, _ordered, _tagging, _taggers, _evaluations, _solvers),
         *(_tuning, _nonlinear, _ratings, _networks, _semi_supervised, _clustering, _disk, _cluster),
         _interrupts,

@@ -13,6 +13,9 @@ ACCURACIES = (1e-3, 1e-6)
 TOLERANCES = [10.0**-exponent for exponent in range(-2, 13)]
 BISECTIONS = 4  # Between the last tolerance that misses an accuracy and the first that meets it.
 OUTCLASSED = 2  # A peer this many times slower than the best one is abandoned.
+LONG_SECONDS = 1.0  # Longer fits vary little, so they are compared more closely:
+LONG_OUTCLASSED = 1.25  # a peer is abandoned at this factor,
+SAME_TIME = 1.02  # and a bisection ends once its two ends are within this one.
 REPEATS = 5
 REPEAT_SECONDS = 20  # Long fits are repeated less, since they vary less.
 SETTLE_SECONDS = 0.15  # OpenBLAS and OpenMP threads spin for a while after their work ends.
@@ -61,6 +64,10 @@ class Runner:
         ]
         return min(arrivals, default=(math.inf, None))
 
+    def seconds(self, tol):
+        """The least time of a fit at this tolerance, or 0 if none has ended."""
+        return min(self.fits.get(tol, [(0.0, None)]))[0]
+
     def close(self):
         if self.process is not None:
             self.process.kill()
@@ -101,7 +108,7 @@ def race(row, X, y, peers=True):
             posed = replace(row, intercept=True, optimum=None) if contestant.intercept else row
             runner = Runner(contestant, (posed, X, y), posed.solved(X, y).optimum)
             stack.enter_context(contextlib.closing(runner))
-            sweep(runner, lambda accuracy: min(row.cap, OUTCLASSED * least(theirs, accuracy)))
+            sweep(runner, lambda accuracy: min(row.cap, outclassed_at(least(theirs, accuracy))))
             (ours if is_ours else theirs).append(runner)
         for accuracy in ACCURACIES:
             repeat(ours + leaders(theirs, accuracy), accuracy, row.cap)
@@ -113,6 +120,11 @@ def race(row, X, y, peers=True):
 
 def least(runners, accuracy):
     return min((runner.best(accuracy)[0] for runner in runners), default=math.inf)
+
+
+def outclassed_at(seconds):
+    """The time at which a peer is abandoned, if the best one takes so many seconds."""
+    return min(OUTCLASSED * seconds, max(OUTCLASSED * LONG_SECONDS, LONG_OUTCLASSED * seconds))
 
 
 def leaders(runners, accuracy):
@@ -133,6 +145,8 @@ def sweep(runner, cap, accuracies=ACCURACIES):
         if loose is None or runner.best(accuracy)[0] > cap(accuracy):
             continue
         for _ in range(BISECTIONS if runner.best(accuracy)[0] < REPEAT_SECONDS / 2 else 2):
+            if LONG_SECONDS < runner.seconds(tight) < SAME_TIME * runner.seconds(loose):
+                break
             middle = math.sqrt(loose * tight)
             reached = runner.fit(middle, cap(accuracies[-1]))
             met = reached is not None and reached <= accuracy

@@ -6,6 +6,7 @@ import pytest
 from distributed import Client
 from hypothesis import HealthCheck, settings
 
+from thalweg._runtime import _memory
 from thalweg.backends._workers import local_cluster
 
 # The first example may wait for the compiler, so examples have no deadline.
@@ -48,3 +49,11 @@ def cluster():
 def client(cluster):
     with Client(cluster) as connected:
         yield connected
+
+
+@pytest.fixture(autouse=True, scope="session")
+def check_memory_at_any_size():
+    """Tests of refusals pretend that only kilobytes are free, so every request is checked."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_memory, "_UNCHECKED_BYTES", 0)
+        yield

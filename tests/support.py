@@ -41,6 +41,7 @@ APPLIES = {
     "dca": list(LOSSES),
     "sdca": list(LOSSES),
     "augmented-lagrangian": PIECEWISE,
+    "interior-point": ["hinge"],
     "subgradient": list(LOSSES),
     **dict.fromkeys(["cd", "prox-newton", "owlqn"], SMOOTH),
     "qr": ["squared"],

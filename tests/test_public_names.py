@@ -26,7 +26,7 @@ NAMES = {
     "BFGS DFP SR1 FletcherReeves PolakRibiere GradientDescent LinearCG Subgradient TrustRegion "
     "SubsampledNewton Stochastic SGD SAGA SVRG Momentum Nesterov Adadelta Adagrad Adam RMSprop "
     "StochasticLBFGS LineSearch Armijo Exact Goldstein StrongWolfe CoordinateDescent ProxNewton "
-    "OWLQN QR FrankWolfe BlockAscent AlternatingNewton Annealing "
+    "OWLQN QR InteriorPoint FrankWolfe BlockAscent AlternatingNewton Annealing "
     "LabelSwitching Lloyd MiniBatchLloyd Custom Point",
 }
 SOLVING = "solver tol max_iter max_time warm_start n_jobs random_state verbose callback"

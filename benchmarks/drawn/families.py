@@ -35,7 +35,7 @@ def draw(seed, number, folder):
     name = family_of(number)
     problem = _real(random, folder) if name == "real" else GENERATED[name](random)
     factor = 10 ** random.uniform(-2, 2)
-    return name, replace(problem, C=float(f"{factor * _cross_validated_C(problem):.2g}"))
+    return name, replace(problem, C=float(f"{factor * cross_validated_C(problem):.2g}"))
 
 
 def family_of(number):
@@ -44,11 +44,15 @@ def family_of(number):
 
 
 def _embeddings(random):
-    """Unit rows around class centres, with a decaying spectrum and a mean that all share."""
     n_classes = _size(random, 2, 1000)
     n_columns = int(random.choice([256, 384, 512, 768, 1024]))
     fewest = max(500, 10 * n_classes)
     n_rows = _size(random, fewest, max(fewest, min(100_000, 2e9 / (n_columns * n_classes))))
+    return embeddings(random, n_rows, n_columns, n_classes)
+
+
+def embeddings(random, n_rows, n_columns, n_classes):
+    """Unit rows around class centres, with a decaying spectrum and a mean that all share."""
     y = _labels(random, n_rows, n_classes)
     spectrum = np.arange(1, n_columns + 1) ** -random.uniform(0.3, 0.8)
     # Two centres lie 4 to 10 standard deviations apart, mostly along the leading directions.
@@ -196,7 +200,7 @@ GENERATED = {
 FAMILIES = (*GENERATED, "real")
 
 
-def _cross_validated_C(problem):
+def cross_validated_C(problem):
     """What cross-validation picks on a sample, as a power of 2, which rounding seldom moves."""
     sample = np.arange(len(problem.y))
     if problem.n_scores > _CV_CLASSES:

@@ -10,10 +10,12 @@ import math
 import sys
 import time
 import warnings
+from functools import partial
 
-from benchmarks import race, report
+from benchmarks import choices, race, report
 from benchmarks.contestants import THALWEG
 from benchmarks.drawn import families, peers
+from thalweg.optim._catalogue import NotApplicableError
 
 ACCURACY = 1e-4  # Of (f - f*)/f*. It is the default `tol`.
 _REFERENCE_TOL = ACCURACY / 100
@@ -23,6 +25,10 @@ _PEER_CAP_FACTOR = 20
 _PEER_CAPS = 1.0, 120.0
 # No fit is cut short sooner as outclassed. A first fit may import modules, and still lead later.
 _GRACE = 0.25
+# The solvers that `auto` is compared with. A short fit of theirs is repeated for so many seconds.
+_SOLVERS = "dca", "newton-cg", "lbfgs", "augmented-lagrangian", "prox-newton", "cd"
+_FOR_FEW_WEIGHTS = "newton", "interior-point"
+_OWN_REPEAT_SECONDS = 0.2
 
 
 def run(folder, seed, path, only=(), minutes=math.inf):
@@ -51,6 +57,30 @@ def run(folder, seed, path, only=(), minutes=math.inf):
 
 
 def measure(problem):
+    """The race against the peers, and the times of our own solvers."""
+    return race_peers(problem) | {"solvers": own_solvers(problem)}
+
+
+def own_solvers(problem):
+    """The seconds of a default fit by `auto`, and by each solver that proves its gap as soon."""
+    n_weights = problem.X.shape[1] * (problem.n_scores if problem.joint else 1)
+    times = {}
+    for solver in ("auto", *_SOLVERS, *_FOR_FEW_WEIGHTS * (n_weights <= choices.FEW_WEIGHTS)):
+        fit = partial(problem.fit, solver=solver, max_time=times.get("auto", _OUR_CAP))
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(NotApplicableError):
+            fit(max_iter=1)  # This compiles.
+            spent = 0.0
+            while not spent or (solver in times and spent < _OWN_REPEAT_SECONDS):
+                start = time.perf_counter()
+                converged = fit().report_.converged
+                seconds = time.perf_counter() - start
+                spent += seconds
+                if converged:
+                    times[solver] = min(times.get(solver, math.inf), seconds)
+    return times
+
+
+def race_peers(problem):
     """Each contestant's least time to the accuracy, and whether our default fit was certified."""
     with warnings.catch_warnings(action="ignore"):
         default = problem.fit(max_time=_OUR_CAP).report_
@@ -73,10 +103,11 @@ def measure(problem):
         cap = min(max(_PEER_CAP_FACTOR * ours.best(ACCURACY)[0], least), most)
 
         def peer_cap(accuracy):
-            return min(cap, max(race.OUTCLASSED * race.least(theirs, accuracy), _GRACE))
+            return min(cap, max(race.outclassed_at(race.least(theirs, accuracy)), _GRACE))
 
         for runner in theirs:
-            race.sweep(runner, peer_cap, [ACCURACY])
+            if not _is_needless(runner, theirs):
+                race.sweep(runner, peer_cap, [ACCURACY])
             runner.close()  # Its copy of the data would crowd the memory.
         race.repeat([ours, *race.leaders(theirs, ACCURACY)], ACCURACY, max(cap, _OUR_CAP))
 
@@ -91,6 +122,20 @@ def measure(problem):
         "caps": {"ours": _OUR_CAP, "peers": cap},
         "contestants": contestants,
     }
+
+
+def _is_needless(runner, runners):
+    """Whether it is a long fit in float64, whose twin in float32 has shown that it cannot lead.
+
+    That twin takes less time for each step. So this one can lead only if the twin stopped short of
+    the accuracy at every tolerance, and not if it arrived or was abandoned as slow.
+    """
+    name = runner.contestant.name
+    for twin in runners:
+        if "(float64)" in name and twin.contestant.name == name.replace("float64", "float32"):
+            is_long = race.least(runners, ACCURACY) > race.LONG_SECONDS
+            return is_long and race.TOLERANCES[-1] not in twin.fits and not twin.crashed
+    return False
 
 
 def _outcome(runner):

@@ -21,6 +21,12 @@ def ratio(entry):
     return theirs / ours
 
 
+def over_best_solver(entry):
+    """The time of `auto` over that of our fastest solver."""
+    times = entry["solvers"]
+    return times.get("auto", entry["caps"]["ours"]) / min(times.values(), default=1.0)
+
+
 def summary(results):
     """A line for each family, and one for all problems."""
     entries = results["problems"]
@@ -34,10 +40,12 @@ def summary(results):
             sum(each >= 1.5 for each in ratios),
             sum(each < 1 for each in ratios),
             sum(entry["certified"] for entry in group),
+            sum(over_best_solver(entry) <= 1.3 for entry in group),
         )
         mean = f"**{statistics.geometric_mean(ratios):.2f}×**"
         lines.append([name, str(len(group)), mean, f"{min(ratios):.2f}×", *map(str, counts)])
     header = ["Family", "Problems", "Geometric mean", "Least", "From 1.5×", "Below 1×", "Certified"]
+    header.append("`auto` within 1.3×")
     heading = f"Seed {results['seed']}, {len(entries)} of {N_PROBLEMS} problems."
     return f"{heading} {results['machine']}\n\n{as_table(header, lines)}"
 
@@ -56,7 +64,7 @@ def details(results):
                 entry["source"] or entry["family"],
                 f"{shape}, {entry['storage']}, {entry['dtype']}",
                 f"{entry['loss']}, {entry['penalty']}, C={entry['C']:g}",
-                peer,
+                peer + "".join(f"; {name} crashed" for name in _crashed(entry)),
                 f"{theirs:.3g}",
                 f"{ours:.3g}" + ", not certified" * (not entry["certified"]),
                 f"**{theirs / ours:.2f}×**",
@@ -64,6 +72,10 @@ def details(results):
         )
     header = ["", "Data", "Shape", "Objective", "Fastest peer", "Its time (s)", "Ours (s)", "Ratio"]
     return as_table(header, lines)
+
+
+def _crashed(entry):
+    return [name for name, outcome in entry["contestants"].items() if outcome["crashed"]]
 
 
 def plot(results, path):

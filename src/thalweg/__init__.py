@@ -124,7 +124,8 @@ _old_names.install()  # Pickles of earlier releases name modules that no longer 
 def __getattr__(name: str) -> Any:
     """Import a name on first use, so that `--help` need not wait a second for the libraries."""
     if name in _registry.BUILT_IN:  # An estimator.
-        return _registry.BUILT_IN[name].load()
+        # As an attribute, it is found without this function from now on.
+        return globals().setdefault(name, _registry.BUILT_IN[name].load())
     if name in __all__ and name not in _HOMES:  # A public subpackage, such as `losses`.
         return importlib.import_module(f"{__name__}.{name}")
     return import_name(__name__, _HOMES, name)

@@ -22,6 +22,7 @@ def compiled(name):
     [
         ("exp", np.r_[RANDOM.uniform(-745, 709, 5000), NEAR_ZERO]),
         ("exp_in_range", np.r_[RANDOM.uniform(-708, 709, 5000), NEAR_ZERO]),
+        ("expm1", np.r_[RANDOM.uniform(-745, 709, 5000), RANDOM.normal(size=5000), NEAR_ZERO]),
         ("log", np.r_[POSITIVE, RANDOM.uniform(0.5, 2, 5000), 1 + NEAR_ZERO]),
         ("log1p", np.r_[POSITIVE, RANDOM.uniform(-1, 2, 5000), NEAR_ZERO]),
     ],

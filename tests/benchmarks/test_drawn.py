@@ -110,7 +110,10 @@ def entry(number, ours, theirs, certified=True):
         **made("logistic").describe(),
         "certified": certified,
         "caps": {"ours": 60.0, "peers": 8.0},
-        "contestants": {name: {"seconds": seconds} for name, seconds in times.items()},
+        "contestants": {
+            name: {"seconds": at, "crashed": name == "slow"} for name, at in times.items()
+        },
+        "solvers": {"auto": 1.0, "dca": 1 / (1 + number / 10)},
     }
 
 
@@ -118,9 +121,9 @@ def test_whoever_never_arrives_counts_at_its_cap(tmp_path):
     entries = [entry(0, 1.0, 2.0), entry(8, 1.0, None), entry(1, None, 30.0, certified=False)]
     results = {"seed": 3, "machine": "", "problems": entries}
     assert [*map(tables.ratio, entries)] == [2, 8, 0.5]
-    assert "| embeddings | 2 | **4.00×** | 2.00× | 2 | 0 | 2 |" in tables.summary(results)
-    assert "| **all** | 3 | **2.00×** | 0.50× | 2 | 1 | 2 |" in tables.summary(results)
-    assert "| peer | 30 | 60, not certified | **0.50×** |" in tables.details(results)
+    assert "| embeddings | 2 | **4.00×** | 2.00× | 2 | 0 | 2 | 1 |" in tables.summary(results)
+    assert "| **all** | 3 | **2.00×** | 0.50× | 2 | 1 | 2 | 2 |" in tables.summary(results)
+    assert "| peer; slow crashed | 30 | 60, not certified | **0.50×** |" in tables.details(results)
     tables.plot(results, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").stat().st_size > 0
 

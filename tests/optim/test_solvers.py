@@ -76,7 +76,7 @@ def test_a_refusal_names_the_need_and_the_alternatives(solver, loss, settings, n
     [
         (name, "logistic")
         for name in APPLIES
-        if name not in ("auto", "cg", "augmented-lagrangian", "qr")
+        if name not in ("auto", "cg", "augmented-lagrangian", "interior-point", "qr")
     ]
     + [("dca", "hinge"), ("dca", "multinomial")],
 )
@@ -201,14 +201,15 @@ def text_like(n, d, seed=0):
     ("loss", "problem", "C", "expected", "most_passes"),
     [
         ("logistic", lambda: make(n=2000), 1, ["newton"], 20),
-        ("logistic", lambda: make(n=6000, d=450), 1, ["newton-cg"], 60),
-        ("logistic", lambda: make(n=40, d=3000), 1, ["newton-cg"], 60),
+        ("logistic", lambda: make(n=6000, d=450), 1, ["newton"], 40),
+        ("logistic", lambda: make(n=40, d=3000), 1, ["newton"], 6),
         ("logistic", lambda: text_like(3000, 2000), 1, ["dca"], 16),
         ("hinge", lambda: text_like(3000, 2000), 1, ["dca"], 60),
         ("logistic", lambda: text_like(6000, 1000), 1e4, ["dca", "newton-cg"], 250),
         ("hinge", lambda: make(n=2000, d=20), 30, ["dca"], 60),
-        ("hinge", lambda: make(n=2000, d=40), 30, ["dca", "augmented-lagrangian"], 300),
-        ("hinge", lambda: make(n=2000, d=20), 1e4, ["augmented-lagrangian"], 200),
+        ("hinge", lambda: make(n=2000, d=40), 30, ["interior-point"], 150),
+        ("hinge", lambda: make(n=30_000, d=40), 1e4, ["augmented-lagrangian"], 200),
+        ("hinge", lambda: make(n=2000, d=20), 1e4, ["interior-point"], 150),
     ],
 )
 def test_auto_picks_from_the_data_and_hands_over(loss, problem, C, expected, most_passes):

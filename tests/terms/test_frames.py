@@ -10,6 +10,8 @@ from sklearn.model_selection import cross_val_score
 
 import thalweg as tw
 from tests.zoo import needs
+from thalweg.formats._frames import as_frame
+from thalweg.matrix._coded_table import CodedTable
 
 RANDOM, N = np.random.default_rng(0), 120
 COLUMNS = {
@@ -96,7 +98,8 @@ def test_sparse_indicators_may_stand_beside_dense_columns():
 
 def test_categories_are_sparse_and_plain_floats_keep_their_type():
     model = tw.LinearRegressor()
-    assert sparse.issparse(model._features(FRAME, reset=True))
+    assert isinstance(model._features(FRAME, reset=True), CodedTable)
+    assert sparse.issparse(model._features(FRAME, reset=False))
     assert model._features(FRAME[["size"]].astype(np.float32), reset=True).dtype == np.float32
 
 
@@ -200,3 +203,37 @@ def test_what_cannot_be_predicted(X, message):
 def test_what_cannot_be_fitted(X, message):
     with pytest.raises(ValueError, match=message):
         tw.LinearRegressor(impute=True).fit(X, AMOUNTS)
+
+
+@pytest.mark.parametrize("kind", ["object", "string", "category", "polars", "enum", "arrow"])
+def test_every_type_of_column_gives_the_same_indicators(kind):
+    cells = ["b", None, "", "a", "b", "c", None, "a"]
+    listed = ["unused", "c", "", "b", "a"]
+    frame = {
+        "object": lambda: pd.DataFrame({"x": pd.Series(cells, dtype=object)}),
+        "string": lambda: pd.DataFrame({"x": pd.Series(cells, dtype="string")}),
+        "category": lambda: pd.DataFrame({"x": pd.Categorical(cells, listed)}),
+        "polars": lambda: pl.DataFrame({"x": pl.Series(cells, dtype=pl.Categorical)}),
+        "enum": lambda: pl.DataFrame({"x": pl.Series(cells, dtype=pl.Enum(listed))}),
+        "arrow": lambda: pa.table({"x": pa.chunked_array([cells[:3], cells[3:]])}),
+    }[kind]()
+    weights = np.arange(8) != 5  # So "c" is not learned.
+    encoding = tw.LinearRegressor().fit(frame, np.arange(8.0), weights).encoding_
+    assert encoding.categories == {"x": ["", "a", "b"]}
+    with pytest.warns(UserWarning, match="such as 'c'"):
+        X = encoding.apply(as_frame(frame))
+    assert (X @ [1, 2, 3]).tolist() == [3, 1, 1, 2, 3, 0, 1, 2]
+
+
+def test_objects_that_hash_alike_stay_apart():
+    frame = pd.DataFrame({"x": pd.Series(["a"] * 200 + [1, True, 1.0], dtype=object)})
+    model = tw.LinearRegressor().fit(frame, np.arange(203.0))
+    assert model.encoding_.categories == {"x": ["1", "True", "a"]}
+
+
+def test_categories_that_are_not_text_have_the_same_names_in_pandas_and_arrow():
+    frame = pd.DataFrame({"flag": [True, False] * 2, "size": [1e15, 0.5, 2.0, np.nan]})
+    frame = frame.astype("category")
+    names = {"flag": ["False", "True"], "size": ["", "0.5", "1000000000000000", "2"]}
+    for X in (frame, pa.Table.from_pandas(frame)):
+        assert tw.LinearRegressor().fit(X, np.arange(4.0)).encoding_.categories == names

@@ -10,7 +10,7 @@ core.
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
@@ -61,11 +61,14 @@ def slices(length: int, step: int) -> Iterator[slice]:
         yield slice(start, min(start + step, length))
 
 
-def time_slices(length: int, cost: float, multiple: int = 1) -> Iterator[slice]:
+def time_slices(length: int, cost: float, multiple: int = 1) -> Iterable[slice]:
     """Cut range(length), whose items take `cost` in all, into slices of about `CALL_COST` each.
 
     Every slice but the last has a multiple of `multiple` items.
     """
+    if cost <= CALL_COST and length:
+        check_cancelled()
+        return [slice(0, length)]
     # `or 1` keeps the step positive and finite when there are no items, or they cost nothing.
     return slices(length, multiple * math.ceil(CALL_COST * (length or 1) / (cost or 1) / multiple))
 

@@ -24,9 +24,11 @@ _BIAS = 1023  # A float64 stores its exponent plus this.
 _LEAST_NORMAL = 2.0**-1022
 _UNDERFLOW = -746.0  # exp(x) rounds to 0 for any x up to this.
 _OVERFLOW = 710.0  # exp(x) overflows for any x from this on.
+_NEGLIGIBLE = -40.0  # exp(x) - 1 rounds to -1 for any x up to this.
 # Taylor coefficients, the highest power first. On the reduced ranges, further terms are below
 # float64's rounding error.
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_EXPM1_SERIES = _EXP_SERIES[:-1]  # That of (eˣ - 1)/x.
 _ODD_TERMS = _EXP_SERIES[:-2:2]  # x¹³ down to x³.
 _EVEN_TERMS = _EXP_SERIES[1:-2:2]  # x¹² down to x².
 # The polynomial P in 2·artanh s = 2s + s³·P(s²).
@@ -51,6 +53,14 @@ def exp_in_range(x: float) -> float:
     square = rest * rest
     tail = rest * _polynomial(_ODD_TERMS, square) + _polynomial(_EVEN_TERMS, square)
     return (1 + (rest + square * tail)) * _two_to(power)
+
+
+@inline
+def expm1(x: float) -> float:
+    """eˣ - 1 for x up to 709, accurate for small x too. It is 2ᵏ·(exp(rest) - 1) + (2ᵏ - 1)."""
+    power, rest = _reduce_range(_NEGLIGIBLE if x < _NEGLIGIBLE else x)
+    scale = _two_to(power)
+    return scale * (rest * _polynomial(_EXPM1_SERIES, rest)) + (scale - 1)
 
 
 @inline

@@ -11,14 +11,20 @@ the user gets a ValueError that names `what` is too large and gives `advice`.
 import functools
 import time
 
+import numpy as np
+
 from thalweg._runtime._free_memory import free_memory
 
 FLOAT_BYTES = 8  # The size of a float64.
-_READINGS_A_SECOND = 10  # Readings are cached, since one takes about as long as a small prediction.
+# A reading of the free memory takes as long as a small fit. So readings are cached, and none is
+# taken for less than the interpreter itself may allocate at any moment.
+_READINGS_A_SECOND = 10
+_UNCHECKED_BYTES = 2**24
 # The fewest copies of the weights that a fit holds at its peak: while it solves one problem (most
 # solvers take 10 to 14), and while it gathers the solutions of many into `coef_`.
 _COPIES_TO_SOLVE = 6
 _COPIES_TO_KEEP = 3
+_LARGEST_KEPT = 31 * 2**20  # Just below the largest block that glibc will keep on its heap.
 
 
 def check_memory(n_bytes: float, what: str, advice: str) -> None:
@@ -57,6 +63,8 @@ def check_pairs_memory(count: int, of_what: str) -> None:
 
 def _check(n_bytes: float, claim: str, advice: str) -> None:
     """Raise if `n_bytes` are not free. `claim` opens the message, and `advice` ends it."""
+    if n_bytes < _UNCHECKED_BYTES:
+        return
     limit = _limit()
     if n_bytes > limit:
         raise ValueError(
@@ -74,3 +82,16 @@ def _limit() -> float:
 def _cached_free_memory(tick: int) -> float:
     """`tick` is only the cache's key: a new one makes the old reading expire."""
     return free_memory()
+
+
+@functools.cache
+def keep_freed_arrays() -> None:
+    """Have the C library reuse the memory of freed arrays, and not hand it back at once.
+
+    A fit allocates and frees vectors all the time. By default glibc maps each of over 128 kB
+    afresh, and every page of it then faults, which can take several times as long as the
+    arithmetic. Once a mapped block of up to 32 MB has been freed, glibc keeps blocks up to that
+    size on its heap, and up to twice as much of the heap unused (mallopt(3), on M_MMAP_THRESHOLD).
+    This block is never touched, so it costs nothing, and other allocators ignore it.
+    """
+    np.empty(_LARGEST_KEPT, np.uint8)

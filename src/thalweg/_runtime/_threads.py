@@ -31,21 +31,30 @@ class Threads:
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self.count = _thread_count(n_jobs)
-        self._pool = ThreadPoolExecutor(self.count, "thalweg")  # Starts threads as they are needed.
-        self._cancelled = threading.Event()
+        self._pool: ThreadPoolExecutor | None = None  # A small fit never needs it.
+        self._starting = threading.Lock()
+        self._is_closed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cancelled.set()
-        self._pool.shutdown(cancel_futures=True)
+        self._is_closed = True
+        if self._pool is not None:
+            self._cancelled.set()
+            self._pool.shutdown(cancel_futures=True)
 
     def submit(self, task: Callable[..., Result], *arguments: Any) -> Future[Result]:
         """Start a task in a copy of the caller's context, with its NumPy error settings.
 
         Once the `with` block ends, the task's next check for cancellation raises KeyboardInterrupt.
         """
+        with self._starting:
+            if self._is_closed:
+                raise RuntimeError("A task was submitted after its fit had ended.")
+            if self._pool is None:
+                self._cancelled = threading.Event()
+                self._pool = ThreadPoolExecutor(self.count, "thalweg")
         return self._pool.submit(cancellable_context(self._cancelled).run, task, *arguments)
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -34,6 +34,7 @@ from thalweg.base._rows import Rows, takes_weights
 from thalweg.base._supervised import Supervised
 from thalweg.formats._text_arrays import avoid_padding
 from thalweg.losses._softmax import log_probabilities
+from thalweg.matrix._coded_table import without_codes
 
 _ABSENT_PROBABILITY = 1e-6  # The probability that a constant model leaves for the other classes.
 
@@ -277,7 +278,7 @@ class Classifier(ClassifierMixin, TabularEstimator, Supervised):
         if not (self._has_intercept and self._is_convex):
             return rows
         # Set all features to 0, so that the tiny weights affect only the intercept.
-        return rows._replace(X=apply_on_host(lambda X: 0 * X, rows.X))
+        return rows._replace(X=apply_on_host(lambda X: 0 * X, without_codes(rows.X)))
 
     def _signs(self, y: Any, column: int) -> Array:
         """Return +1 for the rows of the class that this column of scores is for, and else -1."""

@@ -24,6 +24,7 @@ from sklearn.base import BaseEstimator
 from typing_extensions import TypeVar  # Unlike Python 3.11's own, it takes a default.
 
 from thalweg._runtime._checks import as_seed, check_choice, check_positive
+from thalweg._runtime._memory import keep_freed_arrays
 from thalweg._runtime._threads import Threads, serial_blas
 from thalweg.base._monitor import Monitor
 from thalweg.base._rollback import rolled_back_on_error
@@ -252,6 +253,7 @@ class Estimator(BaseEstimator, ABC, Generic[Data, Problems, Result]):
     @contextmanager
     def _threads(self) -> Iterator[Threads]:
         """Open a pool of `n_jobs` threads, and keep BLAS to one thread meanwhile."""
+        keep_freed_arrays()
         with serial_blas(), Threads(self.n_jobs) as threads:
             yield threads
 

@@ -32,10 +32,19 @@ from thalweg.backends._devices import (
 from thalweg.base._estimator import Data, Estimator, Problems, Result, estimator_dataclass
 from thalweg.base._migration import STATE_VERSION, upgrade
 from thalweg.base._rows import Rows, checked_features, row_weights
-from thalweg.formats._frames import Frame, as_frame, has_text_names, with_text_names, wraps_array
+from thalweg.formats._frames import (
+    Factor,
+    Frame,
+    as_frame,
+    has_text_names,
+    text_columns,
+    with_text_names,
+    wraps_array,
+)
 from thalweg.losses import Custom
 from thalweg.matrix._array_api import to_device_of, to_host
-from thalweg.matrix._as_matrix import as_matrix, bad_entry_error
+from thalweg.matrix._as_matrix import as_coded_matrix, as_matrix, bad_entry_error
+from thalweg.matrix._coded_table import CodedTable
 from thalweg.matrix._matrix import Matrix
 from thalweg.terms._encoding import ColumnStatistics, Encoding
 from thalweg.terms._standardizer import Standardizer
@@ -73,6 +82,8 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
     """
 
     _supports_devices: ClassVar[bool] = False  # Whether it has a `device`, and computes on tensors.
+    # Whether its training rows stay a `CodedTable`, and its solvers take a matrix of codes.
+    _trains_on_codes: ClassVar[bool] = False
 
     impute: bool = False
     standardize: bool | None = False
@@ -166,24 +177,27 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
         With `reset`, these are the training rows: they set the encoding, whose means and deviations
         are weighted by the sample `weights`, and they are moved to `device`. With `scan`, NaN and
         infinity are refused here. Otherwise that is left to whatever reads X's values next, which
-        saves one reading of X.
+        saves one reading of X. A frame of training rows may also become a `CodedTable`.
         """
         frame = as_frame(X)  # None unless X is a data frame.
         if frame is None:
             X = with_text_names(X)  # So that scikit-learn checks the order of sparse columns.
         if reset:
             self.index_base_ = getattr(X, "index_base", None)  # Only `read_libsvm`'s X has one.
-            self._learn_encoding(X, frame, weights)
+            # The columns of categories are read once, to learn the encoding and to apply it.
+            factors = text_columns(frame) if frame is not None and len(frame) else {}
+            self._learn_encoding(X, frame, factors, weights)
         else:
             self._check_index_base(X)
         self._check_time_unit(X, reset)
 
         encoding = getattr(self, "encoding_", None)
         if encoding is not None and frame is not None:
-            # `apply` warns of unseen categories, and `apply_to_block` only appends them to a list.
-            # At a fit, the only unseen ones are in rows of weight 0, and need no warning.
-            X = encoding.apply_to_block(frame, []) if reset else encoding.apply(frame)
-            X = checked_features(self._without_encoding(), X, reset=False, scan=scan)
+            # `apply` warns of unseen categories, and `as_codes` only appends them to a list. At a
+            # fit, the only unseen ones are in rows of weight 0, and need no warning.
+            X = encoding.as_codes(frame, [], factors) if reset else encoding.apply(frame)
+            if not (isinstance(X, CodedTable) and self._trains_on_codes):
+                X = checked_features(self._without_encoding(), X, reset=False, scan=scan)
         elif encoding is not None and not encoding.is_identity:
             # The model expands categories or imputes, which it cannot do to an array.
             raise ValueError(NEEDS_FRAME)
@@ -197,8 +211,13 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
         device = self.device if reset else None
         return as_device_rows(X, device) if is_tensor(X) or is_gpu(device) else X
 
-    def _learn_encoding(self, X: Any, frame: Frame | None, weights: Any) -> None:
-        """Set `encoding_` from the training rows. `frame` is X as a frame, if it is one."""
+    def _learn_encoding(
+        self, X: Any, frame: Frame | None, factors: dict[str, Factor], weights: Any
+    ) -> None:
+        """Set `encoding_` from the training rows.
+
+        `frame` is X as a frame, if it is one, and `factors` are its columns of categories.
+        """
         self.encoding_: Encoding | None = None
         if frame is None and (self.impute or self.standardize):
             raise ValueError(NEED_NAMES)
@@ -210,7 +229,7 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
             standardize = self._standardizes_by_default and not wraps_array(X)
         if weights is not None:
             weights = row_weights(weights, len(frame))
-        statistics = ColumnStatistics.of(frame, self.impute, standardize, weights)
+        statistics = ColumnStatistics.of(frame, self.impute, standardize, weights, factors)
         # It merges the statistics of several blocks of rows. Here there is one block.
         self.encoding_ = Encoding.of(
             [statistics], self.impute, standardize, self._columns_with_reference
@@ -300,7 +319,8 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
         """Wrap features as a solver's `Matrix`, which adds a last column for the intercept."""
         if isinstance(X, DeviceRows):
             return X.matrix(self._has_intercept)
-        return as_matrix(X, self._has_intercept, threads)
+        wrap = as_coded_matrix if self._trains_on_codes else as_matrix
+        return wrap(X, self._has_intercept, threads)
 
 
 def linear_scores(X: Any, coef: Array, intercept: Array | float) -> Array:

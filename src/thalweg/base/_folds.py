@@ -17,6 +17,7 @@ from thalweg._runtime._checks import warn_user
 from thalweg._runtime._memory import FLOAT_BYTES, check_memory
 from thalweg._runtime._types import Array
 from thalweg.base._rows import Rows, shuffled_strata
+from thalweg.matrix._coded_table import without_codes
 
 DEFAULT_FOLDS = 5
 
@@ -41,7 +42,7 @@ def check_room_for_folds(cv: Any, rows: Rows, groups: Any) -> None:
     from sklearn.model_selection import BaseCrossValidator  # A plain fit skips this slow import.
 
     if isinstance(cv, BaseCrossValidator):
-        n_folds = cv.get_n_splits(rows.X, rows.y, groups)
+        n_folds = cv.get_n_splits(without_codes(rows.X), rows.y, groups)
         n_rows = len(rows.weights)
         what = f"{n_folds:,} folds of {n_rows:,} rows"
         check_memory(FLOAT_BYTES * n_folds * n_rows, what, "give cv a smaller number of folds")
@@ -74,7 +75,7 @@ def make_splits(
             )
         check_room_for_folds(cv, rows, groups)
         optional = [] if groups is None else [groups]  # A user's splitter may take none.
-        pairs = list(cv.split(rows.X, rows.y, *optional))
+        pairs = list(cv.split(without_codes(rows.X), rows.y, *optional))
     else:
         pairs = list(cv)
         if any(np.isscalar(pair) or len(pair) != 2 for pair in pairs):

@@ -58,14 +58,13 @@ def distinct(y: Array, fractions: bool = False) -> tuple[Array, Array]:
     Unless `fractions` is set, labels that look like a regression's targets are refused: floats that
     are not whole numbers, or too many distinct values.
     """
-    candidates: Any = y
+    classes = None
     if y.dtype.kind in "biuf":  # Two classes can be found without sorting or hashing.
-        low = y.min()
-        high = y.max()
-        if np.all((y == low) | (y == high)):
-            candidates = low, high
+        ends = np.array([y.min(), y.max()], y.dtype)
+        if ends[0] < ends[1] and ((y == ends[0]) | (y == ends[1])).all():
+            classes = ends
     try:
-        classes = np.unique(candidates)
+        classes = np.unique(y) if classes is None else classes
     except TypeError as error:
         raise ValueError(f"y mixes labels that cannot be ordered: {error}.") from None
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing, check_array
@@ -19,11 +20,13 @@ from thalweg._runtime._checks import missing_to_nan, warn_user
 from thalweg._runtime._types import Array
 from thalweg.backends._devices import DeviceRows, column_to_host, needs_torch
 from thalweg.backends._partitioned import is_partitioned
+from thalweg.matrix._coded_table import without_codes
 
 # Parts of error messages that several estimators share.
 ROUTING = "In a pipeline or in cross-validation, it needs scikit-learn's metadata routing."
 IN_MEMORY = "needs all rows in memory, not on disk or on a Dask cluster"
 
+_CSR = sparse.csr_array, sparse.csr_matrix
 _FLOATS = np.float64, np.float32  # These are read in place. Any other dtype becomes float64.
 
 
@@ -75,7 +78,9 @@ def _take(part: Any, chosen: Array) -> Any:
     """Index one field of `Rows`. A scalar is one weight, offset or query id for all rows."""
     if part is None or np.isscalar(part):
         return part
-    return part.take(chosen) if isinstance(part, DeviceRows) else _safe_indexing(part, chosen)
+    if isinstance(part, DeviceRows):
+        return part.take(chosen)
+    return _safe_indexing(without_codes(part), chosen)
 
 
 def validation_set(*parts: Any) -> Rows | None:
@@ -95,12 +100,19 @@ def checked_features(model: BaseEstimator, X: Any, reset: bool, scan: bool = Fal
     those. NaN and infinity are refused only with `scan`, which costs one reading of X.
     """
     check_in_memory(type(model).__name__, X)
-    X = missing_to_nan(X)  # For masked entries and NaT.
+    X = missing_to_nan(without_codes(X))  # For masked entries and NaT.
+    is_plain = is_plain_array(X, 2, "f") or (type(X) in _CSR and X.ndim == 2 and all(X.shape))
+    is_ready = is_plain and not scan and X.dtype in _FLOATS
+    if is_ready and reset:
+        # This is all that scikit-learn would do, in a tenth of a small fit's time.
+        model.n_features_in_ = X.shape[1]
+        vars(model).pop("feature_names_in_", None)
+        return X
     return validate_data(
         model,
         X,
         reset=reset,
-        skip_check_array=not scan and is_plain_array(X, 2, "f") and X.dtype in _FLOATS,
+        skip_check_array=is_ready,
         accept_sparse="csr",
         dtype=_FLOATS,
         ensure_all_finite=scan,
@@ -179,7 +191,9 @@ def as_finite_floats(argument: str, given: Any) -> Array:
 
 def as_scorer(scoring: Any) -> Callable[..., float] | None:
     """Return a function of (model, X, y) from a scorer or its name. None stays None."""
-    if not (scoring is None or callable(scoring) or scoring in get_scorer_names()):
+    if scoring is None:
+        return None
+    if not (callable(scoring) or scoring in get_scorer_names()):
         raise ValueError(f"scoring must be a scikit-learn scorer or its name, not {scoring!r}.")
     scorer: Callable[..., float] | None = get_scorer(scoring)
     return scorer

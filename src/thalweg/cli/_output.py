@@ -13,9 +13,9 @@ from thalweg._runtime._text_tables import as_printable, format_table
 Facts = dict[str, Any]
 
 # The aligned lines leave out these fields of a fit's report, unless they have a value. They are
-# any approximation to the problem, the rounds of an out-of-core fit, and the features whose weights
-# grow without limit.
-_SELDOM_SET = "approximation", "n_rounds", "separating"
+# any approximation to the problem, the rounds of an out-of-core fit, the features whose weights
+# grow without limit, and the reasons for the choice of a solver.
+_SELDOM_SET = "approximation", "n_rounds", "separating", "choice"
 
 
 def show(facts: Facts, as_json: bool) -> None:

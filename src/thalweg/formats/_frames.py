@@ -4,17 +4,22 @@ Estimators use these functions to recognise a frame, and to read each of its col
 floats or as the names of categories.
 """
 
+import itertools
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 from narwhals.dtypes import DType
+from scipy import sparse
+
+from thalweg._runtime._types import Array
 
 Frame = nw.DataFrame[Any]
 Column = nw.Series[Any]
 
+_ARRAYS = np.ndarray, sparse.sparray, sparse.spmatrix  # narwhals takes long to rule these out.
 _TEXT_TYPES = nw.String, nw.Categorical, nw.Enum
 
 
@@ -23,7 +28,7 @@ def as_frame(X: Any) -> Frame | None:
 
     pandas allows names of any type, such as the years 2021 and 2022. They become text.
     """
-    if isinstance(X, np.ndarray) or not nw.dependencies.is_into_dataframe(X):
+    if isinstance(X, _ARRAYS) or not nw.dependencies.is_into_dataframe(X):
         return None
     if hasattr(getattr(X, "sparse", None), "to_coo"):  # A pandas frame of sparse columns.
         return None
@@ -58,7 +63,7 @@ def _has_default_names(X: Any) -> bool:
 
 def with_text_names(X: Any) -> Any:
     """X, with a pandas frame's column names as strings if they are distinct and not 0, 1, 2, …."""
-    if isinstance(X, np.ndarray) or has_text_names(X) or _has_default_names(X):
+    if isinstance(X, _ARRAYS) or has_text_names(X) or _has_default_names(X):
         return X
     return X.rename(columns=str) if X.columns.is_unique else X
 
@@ -72,7 +77,9 @@ def is_text(frame: Frame, name: str, dtype: DType) -> bool:
         return False
     if dtype not in (*_TEXT_TYPES, nw.Object, nw.Unknown):
         raise ValueError(f"The column {name!r} holds {dtype}: convert it to numbers or to text.")
-    return dtype in _TEXT_TYPES or any(isinstance(value, str) for value in frame[name].to_list())
+    return dtype in _TEXT_TYPES or any(
+        isinstance(value, str) for value in frame.get_column(name).to_list()
+    )
 
 
 def as_floats(column: Column) -> Column:
@@ -88,23 +95,68 @@ def as_floats(column: Column) -> Column:
     return nw.new_series(column.name, np.array(values, np.float64), backend=column.implementation)
 
 
-def as_texts(column: Column) -> list[str]:
-    """Each cell as the name of a category, which is "" for a missing value."""
-    return _category_names(_values(column))
+class Factor(NamedTuple):
+    """A column of categories, as in R: cell i has the name levels[codes[i]]."""
+
+    codes: Array  # A code may be negative, and then counts from the end, as Python's indices do.
+    # A missing value is named "". A name may be listed twice, or belong to no cell.
+    levels: list[str]
+    # None for plain text. For a categorical type, any levels whose order the user has given.
+    declared: list[str] | None = None
+
+    def found_in(self, rows: Array | slice) -> list[str]:
+        """The names that occur in these rows, in the order of `levels`."""
+        occurs = np.zeros(len(self.levels), bool)
+        occurs[self.codes[rows].astype(np.intp)] = True
+        if occurs[:-1].all():  # The usual case, in which only "" may be unused.
+            return self.levels if occurs[-1] else self.levels[:-1]
+        return list(itertools.compress(self.levels, occurs.tolist()))
 
 
-def is_categorical(column: Column) -> bool:
-    """Whether the column's type says that it holds categories, as plain text does not."""
-    return column.dtype in (nw.Categorical, nw.Enum)
+def as_factor(column: Column) -> Factor:
+    """Read a column as categories. Where its type allows, Python sees only the distinct values."""
+    dtype = column.dtype
+    # A pandas category and a Polars Enum list their levels. Other categorical types do not.
+    declared: list[str] | None = [] if dtype == nw.Categorical else None
+    if column.implementation.is_pandas_like():
+        cells = column.to_native().array
+        infer_dtype = column.implementation.to_native_namespace().api.types.infer_dtype
+        # pandas gives a missing value the code -1.
+        if hasattr(cells, "categories"):
+            names = _names_of(cells.categories)
+            return Factor(cells.codes, [*names, ""], names)
+        # Among other objects, hashing would take True for 1.
+        if infer_dtype(column.to_native()) == "string":
+            codes, distinct = cells.factorize()
+            return Factor(codes, [*_names_of(distinct), ""], declared)
+    elif dtype in _TEXT_TYPES:
+        if isinstance(dtype, nw.Enum):
+            declared = list(dtype.categories)
+        encoded = column.to_arrow().dictionary_encode()
+        codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+        return Factor(codes, [*_category_names(_as_objects(encoded.dictionary)), ""], declared)
+    return Factor(np.arange(len(column)), [*_category_names(_values(column)), ""], declared)
 
 
-def declared_levels(column: Column) -> list[str]:
-    """A pandas category's or a Polars Enum's levels, in the order that the user has given them."""
-    if isinstance(column.dtype, nw.Enum):
-        return _category_names(list(column.dtype.categories))
-    if column.dtype == nw.Categorical and column.implementation.is_pandas_like():
-        return _category_names(list(getattr(column.to_native().dtype, "categories", [])))
-    return []
+def _names_of(distinct: Any) -> list[str]:
+    """The names of the values in a pandas array or index."""
+    names: list[str] = distinct.tolist()
+    return names if distinct.dtype.name in ("str", "string") else _category_names(names)
+
+
+def _as_objects(values: Any) -> list[Any]:
+    """An Arrow array's values, with None for NaN too."""
+    return [None if value != value else value for value in values.to_pylist()]
+
+
+def text_columns(frame: Frame) -> dict[str, Factor]:
+    """Every column that holds categories, by its name. Dates and the like are refused."""
+    schema = frame.schema.items()
+    return {
+        name: as_factor(frame.get_column(name))
+        for name, dtype in schema
+        if is_text(frame, name, dtype)
+    }
 
 
 def _values(column: Column) -> list[Any]:

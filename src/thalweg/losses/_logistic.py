@@ -28,6 +28,10 @@ DUAL_STEP_TOL = 0.1
 # The limit on Newton's iterations in a dual step. Each lowers a log-probability that is far too
 # high by at least 1.
 MAX_NEWTON_STEPS = 800
+# A dual step has a closed form if it changes the row's own score by less than this, and the row's
+# probabilities are not lost in rounding.
+_NEARLY_LINEAR = 0.4
+_LEAST_SLOPE = 1e-12
 _CERTAIN = 750.0  # Caps the log-odds if all rows have one label. The loss there is 0 in float64.
 
 
@@ -36,6 +40,14 @@ class CompiledLogistic(NamedTuple):
     """The loss of one row, for Numba kernels. Each array holds one number."""
 
     tolerance: float = DUAL_STEP_TOL
+
+    def evaluate_all(self, scores: Array, targets: Array, values: Array, slopes: Array) -> None:
+        """Fill in many rows' losses and slopes."""
+        _evaluate(scores, targets, values, slopes)
+
+    def curvature_all(self, scores: Array, targets: Array, weights: Array, out: Array) -> None:
+        """Fill in many rows' second derivatives, times their weights."""
+        _curvature(scores, weights, out)
 
     def differentiate(self, scores: Array, target: float) -> None:
         """Overwrite the score with the loss's slope."""
@@ -53,11 +65,25 @@ class CompiledLogistic(NamedTuple):
         shrinking, which skips rows whose u is stuck at a bound. It does not apply to this loss.
         """
         # Write p = -t·u = sigmoid(logit), and `before` for the old p. The maximum is where
-        # logit + m + stiffness·(p - before) = 0. The left side is increasing, and convex for logit
-        # ≤ 0, so Newton's method converges to a root there. If the root is positive (side = -1),
-        # solve the mirrored problem instead, with 1 - p for p and -m for m.
+        # logit + m + stiffness·(p - before) = 0. So p lies between `before` and sigmoid(-m).
         margin = target * scores[0]
         before = -target * dual[0]
+        goal = 1 / (1 + math.exp(margin))
+        # With h the sigmoid's mean slope from p to the goal, p = before + distance/(1 +
+        # stiffness·h). Its slope at their middle serves if they are close, or if the stiffness
+        # hardly matters.
+        distance = goal - before
+        slope = goal * (1 - goal)
+        middle = goal - 0.5 * distance * (stiffness * slope) / (1 + stiffness * slope)
+        damping = 1 + stiffness * middle * (1 - middle)
+        if stiffness * abs(distance) < _NEARLY_LINEAR * damping and slope > _LEAST_SLOPE:
+            change[0] = -target * (before + distance / damping) - dual[0]
+            mean = (before + goal) / 2
+            return 0.5 * distance * distance / (mean * (1 - mean)), 0.0
+
+        # Otherwise take Newton's method. The left side is increasing, and convex for logit ≤ 0, so
+        # it converges to a root there. If the root is positive (side = -1), solve the mirrored
+        # problem instead, with 1 - p for p and -m for m.
         side = 1.0 if margin + stiffness * (0.5 - before) >= 0 else -1.0
         margin = side * margin
         start = before if side > 0 else 1 - before
@@ -133,9 +159,11 @@ class Logistic(Loss):
 
     def best_constant(self, targets: Array, weights: Array) -> Array:
         """The best score if all rows must have the same one: the positive class's log-odds."""
-        with np.errstate(divide="ignore"):
-            log_odds = np.log(weights @ (1 + targets)) - np.log(weights @ (1 - targets))
-        return np.asarray(np.clip(log_odds, -_CERTAIN, _CERTAIN))
+        positive = float(weights @ (1 + targets))
+        negative = float(weights @ (1 - targets))
+        if not (positive and negative):
+            return np.asarray(math.copysign(_CERTAIN, positive - negative))
+        return np.asarray(math.log(positive) - math.log(negative))
 
     @property
     def compiled(self) -> CompiledLogistic:

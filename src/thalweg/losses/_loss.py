@@ -31,7 +31,8 @@ _PROBE = 1e-9
 class CompiledLoss(Protocol):
     """A loss as a named tuple whose methods Numba kernels can call, on one row at a time.
 
-    `scores`, `dual` and `change` have shape (n_scores,).
+    `scores`, `dual` and `change` have shape (n_scores,). A loss of one score may also have
+    `evaluate_all` and `curvature_all`, for vectors of rows. Small fits are then compiled whole.
     """
 
     def differentiate(self, scores: Array, target: Any) -> None:
@@ -196,8 +197,13 @@ def kernel_vectors(scores: Array, *others: Array) -> list[Array]:
 
     A contiguous float64 array of that shape gives a view, so the kernel can write results into it.
     """
-    alike = (a if np.shape(a) == scores.shape else np.broadcast_to(a, scores.shape) for a in others)
-    return [np.asarray(a, np.float64).ravel() for a in (scores, *alike)]
+    vectors = []
+    for array in (scores, *others):
+        vector = np.asarray(array, np.float64)
+        if vector.shape != scores.shape:
+            vector = np.broadcast_to(vector, scores.shape)
+        vectors.append(vector.ravel())
+    return vectors
 
 
 def increasing_root(slope: Callable[[float], float], low: float, high: float) -> float:

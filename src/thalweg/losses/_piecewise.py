@@ -49,6 +49,14 @@ class CompiledPiecewise(NamedTuple):
         # With a softness of 0 the quotient is ±∞, not an error, and is clipped to a limit.
         return min(max(excess / self.softness if excess != 0 else 0.0, low), high)
 
+    def evaluate_all(self, scores: Array, targets: Array, values: Array, slopes: Array) -> None:
+        """Fill in many rows' losses and slopes."""
+        _evaluate(self, scores, targets, targets, values, slopes)
+
+    def curvature_all(self, scores: Array, targets: Array, weights: Array, out: Array) -> None:
+        """Fill in many rows' second derivatives, times their weights."""
+        _curvature(self, scores, targets, targets, weights, out)
+
     def differentiate(self, scores: Array, target: float) -> None:
         """Overwrite the score with the loss's slope."""
         scores[0] = self.slope_at(soft_threshold(scores[0] - target, self.tube), target)
@@ -111,7 +119,7 @@ class Piecewise(Loss):
         if _needs_array_form(scores, targets):
             excess = self._excess(scores, targets)
             unclipped = np.where(excess != 0, excess / self.softness, 0.0)
-            slopes = np.clip(unclipped, *self._slope_limits(targets))
+            slopes = np.clip(unclipped, *self.slope_limits(targets))
             return slopes * (excess - self.softness / 2 * slopes), slopes
         values = np.empty(scores.shape)
         slopes = np.empty(scores.shape)
@@ -125,7 +133,7 @@ class Piecewise(Loss):
         centres = self.centres(targets)
         if _needs_array_form(scores, targets):
             unclipped = self._excess(scores, targets) / self.softness
-            low, high = self._slope_limits(targets)
+            low, high = self.slope_limits(targets)
             outside = np.abs(scores - centres) >= self.tube
             is_quadratic = outside & (low <= unclipped) & (unclipped <= high)
             return RowCurvature(is_quadratic * weights / self.softness)
@@ -173,7 +181,7 @@ class Piecewise(Loss):
         tube = float(self.tube)
         return cast(Array, residuals - np.clip(residuals, -tube, tube) if tube else residuals)
 
-    def _slope_limits(self, targets: Array) -> tuple[Array | float, Array | float]:
+    def slope_limits(self, targets: Array) -> tuple[Array | float, Array | float]:
         """The least and the greatest slope of each row, or of all rows alike."""
         *_, low, high, mirrored = self.compiled
         if not mirrored:
@@ -198,8 +206,8 @@ class _Smoothed(Piecewise):
     def centres(self, targets: Array) -> Array:
         return self.shifted_targets
 
-    def _slope_limits(self, targets: Array) -> tuple[Array | float, Array | float]:
-        return self.base._slope_limits(targets)
+    def slope_limits(self, targets: Array) -> tuple[Array | float, Array | float]:
+        return self.base.slope_limits(targets)
 
 
 def _needs_array_form(scores: Array, targets: Array) -> bool:

@@ -259,6 +259,6 @@ class Pinballs(ResidualLoss):
         """The t from which `Piecewise` measures each residual z - t."""
         return targets[:, 0]
 
-    def _slope_limits(self, targets: Array) -> tuple[Array, Array]:
+    def slope_limits(self, targets: Array) -> tuple[Array, Array]:
         """The least and the greatest slope of each row, which `Piecewise` clips the slopes to."""
         return targets[:, 1] - 1, targets[:, 1]

@@ -160,7 +160,8 @@ class Softmax(Loss):
         is 0. The duality gap adds both up over blocks of rows, and passes them to `rebalance`.
         """
         p = _dual_to_probabilities(dual, targets)
-        return weights @ dual, p.T @ (weights[:, None] * p)
+        p *= np.sqrt(weights)[:, None]
+        return weights @ dual, p.T @ p  # BLAS computes only half of such a product.
 
     def rebalance(self, dual: Array, targets: Array, excess: Array, sensitivity: Array) -> Array:
         """Move the probabilities as a Newton step on the intercepts would, to first order.
@@ -169,10 +170,7 @@ class Softmax(Loss):
         matrix Σ weight·p·pᵀ, whose graph Laplacian is the Hessian in the intercepts. The change is
         linear in the step, so a whole step removes the excess exactly.
         """
-        couplings = sensitivity - np.diag(sensitivity.diagonal())
-        degrees = couplings.sum(axis=1)
-        ridge = len(couplings) * EPSILON * degrees.max() + _TINY  # A Laplacian is singular.
-        step = np.linalg.solve(np.diag(degrees + ridge) - couplings, -excess)
+        step = intercept_step(excess, sensitivity)
         # Shorten the step so that its range is at most _MAX_SHIFT, which keeps every p positive.
         step = (step - step.mean()) * _MAX_SHIFT / max(np.ptp(step), _MAX_SHIFT)
         own = _target_entries(targets)
@@ -181,6 +179,14 @@ class Softmax(Loss):
         balanced[own] = 0
         balanced[own] = -_row_sums(balanced)
         return balanced
+
+
+def intercept_step(excess: Array, sensitivity: Array) -> Array:
+    """Newton's step on the intercepts, from the two results of `Softmax.imbalance`."""
+    couplings = sensitivity - np.diag(sensitivity.diagonal())
+    degrees = couplings.sum(axis=1)
+    ridge = len(couplings) * EPSILON * degrees.max() + _TINY  # A Laplacian is singular.
+    return np.linalg.solve(np.diag(degrees + ridge) - couplings, -excess)
 
 
 def probabilities(scores: Array) -> Array:

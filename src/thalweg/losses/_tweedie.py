@@ -23,11 +23,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from thalweg._runtime._compile import compiled_methods
+from thalweg._runtime._compile import compiled_methods, exact_kernel, inline
+from thalweg._runtime._elementary import exp, expm1, log  # Versions that Numba can vectorise.
 from thalweg._runtime._public import public
-from thalweg._runtime._types import Array
-from thalweg.losses._loss import Loss
+from thalweg._runtime._types import EPSILON, Array
+from thalweg.losses._loss import Loss, kernel_vectors
 from thalweg.losses._newton_step import newton_dual_step
+from thalweg.matrix._array_api import is_on_device
 from thalweg.matrix._matrix import RowCurvature
 
 _TINY = 1e-300  # Stands for 0 under a logarithm.
@@ -53,6 +55,14 @@ class CompiledTweedie(NamedTuple):
         rising = math.exp(a * z)
         falling = target * math.exp(b * z)
         return rising - falling, a * rising - b * falling
+
+    def evaluate_all(self, scores: Array, targets: Array, values: Array, slopes: Array) -> None:
+        """Fill in many rows' losses and slopes."""
+        _evaluate(self.power, scores, targets, values, slopes)
+
+    def curvature_all(self, scores: Array, targets: Array, weights: Array, out: Array) -> None:
+        """Fill in many rows' second derivatives, times their weights."""
+        _curvature(self.power, scores, targets, weights, out)
 
     def differentiate(self, scores: Array, target: float) -> None:
         """Overwrite the row's one score with the loss's slope."""
@@ -82,6 +92,12 @@ class LogLinkLoss(Loss):
 
     def evaluate(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         """Each row's loss, and its slope."""
+        if not is_on_device(scores):
+            values = np.empty(scores.shape)
+            slopes = np.empty(scores.shape)
+            # `kernel_vectors` gives flat views, so the kernel fills `values` and `slopes`.
+            _evaluate(float(self.power), *kernel_vectors(scores, targets, values, slopes))
+            return values, slopes
         a = 2 - self.power
         rising, falling = self._slope_terms(scores, targets)
         # Rows with t = 0 get a stand-in of 1 here, and their own formula in the last line.
@@ -92,6 +108,10 @@ class LogLinkLoss(Loss):
 
     def curvature(self, scores: Array, targets: Array, weights: Array) -> RowCurvature:
         """The diagonal Hessian in the scores: each row's a·μᵃ - b·t·μᵇ, times its weight."""
+        if not is_on_device(scores):
+            curvature = np.empty(scores.shape)
+            _curvature(float(self.power), *kernel_vectors(scores, targets, weights, curvature))
+            return RowCurvature(curvature)
         rising, falling = self._slope_terms(scores, targets)
         return RowCurvature(weights * ((2 - self.power) * rising + (self.power - 1) * falling))
 
@@ -132,23 +152,19 @@ class LogLinkLoss(Loss):
             return cast(Array, np.log(targets) - np.log(np.maximum(1 - slopes, _TINY)))
         # With μ = t·exp(r), the slope is tᵃ·(exp(ar) - exp(br)). So solve exp(ar) - exp(br) = v,
         # for v = slope/tᵃ. If v < 0, then -r solves the same equation with |v| for v and (-b, -a)
-        # for (a, b). In logarithms the equation is ar - log(v + exp(br)) = 0. That left side is
-        # concave and increasing, so Newton's method converges from any start.
-        nonzero_targets = np.where(targets > 0, targets, 1.0)
-        rise_rate = np.where(slopes < 0, -b, a)
-        fall_rate = np.where(slopes < 0, -a, b)
-        v = np.abs(slopes) / nonzero_targets**a
-        r = np.zeros_like(slopes)
-        for _ in range(_MAX_STEPS):
-            falling = np.exp(fall_rate * r)
-            total = v + falling
-            step = (rise_rate * r - np.log(total)) / (rise_rate - fall_rate * falling / total)
-            r -= step
-            if not np.abs(step).max() > _TOLERANCE:
-                break
-        scores = np.log(nonzero_targets) + np.where(slopes < 0, -r, r)
+        # for (a, b).
         # For t = 0 the slope is just μᵃ.
-        return np.where(targets > 0, scores, np.log(np.maximum(slopes, _TINY)) / a)
+        scores: Array = np.log(np.maximum(slopes, _TINY)) / a
+        positive = targets > 0  # Of claims, most are 0.
+        log_targets = np.log(targets[positive])
+        v = slopes[positive] * np.exp(-a * log_targets)
+        if a == -b:  # The usual power, 1.5. The equation is then 2·sinh(ar) = v.
+            half = np.abs(v) / 2
+            r = np.log1p(half + half * (half / (1 + np.sqrt(1 + half * half)))) / a
+        else:
+            r = _solve_for_residuals(np.abs(v), np.where(v < 0, -b, a), np.where(v < 0, -a, b))
+        scores[positive] = log_targets + np.where(v < 0, -r, r)
+        return scores
 
 
 @public("thalweg.losses")
@@ -233,6 +249,23 @@ class Tweedie(LogLinkLoss):
             raise ValueError(f"power must be a number from 1 to 2, not {self.power!r}.")
 
 
+def _solve_for_residuals(v: Array, a: Array, b: Array) -> Array:
+    """The r with exp(ar) - exp(br) = v, for v ≥ 0 and a > 0 > b.
+
+    In logarithms the equation is ar - log(v + exp(br)) = 0. That left side is concave and
+    increasing, so Newton's method converges from any start.
+    """
+    r = np.zeros_like(v)
+    for _ in range(_MAX_STEPS if len(v) else 0):
+        falling = np.exp(b * r)
+        total = v + falling
+        step = (a * r - np.log(total)) / (a - b * falling / total)
+        r -= step
+        if not np.abs(step).max() > _TOLERANCE:
+            break
+    return r
+
+
 def _capped_exp(x: Array) -> Array:
     return np.exp(np.minimum(x, _MAX_EXPONENT))
 
@@ -240,3 +273,69 @@ def _capped_exp(x: Array) -> Array:
 def _expm1_ratio(rate: float, x: Array) -> Array:
     """(exp(rate·x) - 1)/rate, which is x at a rate of 0."""
     return np.expm1(np.minimum(rate * x, _MAX_EXPONENT)) / rate if rate else x
+
+
+# The kernels below have the formulas of the array forms above, which a GPU uses. They are compiled
+# without fast-math. Short loops keep their variables in registers, and those that a power of 1 or 2
+# makes needless are skipped.
+
+
+@exact_kernel
+def _evaluate(power: float, scores: Array, targets: Array, values: Array, slopes: Array) -> None:
+    a = 2 - power
+    b = 1 - power
+    logs = slopes  # They hold log t, or 0 for t = 0, until the values are complete.
+    for i in range(len(scores)):
+        logs[i] = log(max(targets[i], _TINY)) if targets[i] > 0 else 0.0
+        values[i] = 0.0
+    _add_expm1_ratio(a, 1.0, scores, logs, values)
+    _add_expm1_ratio(b, -1.0, scores, logs, values)
+    for i in range(len(scores)):
+        # A score within the rounding error of log t is exact, and no loss is negative.
+        is_exact = abs(scores[i] - logs[i]) <= 4 * EPSILON * abs(logs[i])
+        values[i] = 0.0 if is_exact | (values[i] < 0) else values[i]
+    if b == 0:
+        for i in range(len(scores)):
+            values[i] *= targets[i]
+    elif a != 0:
+        for i in range(len(scores)):
+            values[i] *= exp(a * logs[i])
+    if a == 0:
+        slopes[:] = 1.0
+    else:
+        for i in range(len(scores)):
+            slopes[i] = _capped_scalar_exp(a * scores[i])
+            values[i] = values[i] if targets[i] > 0 else slopes[i] / a
+    for i in range(len(scores)):
+        slopes[i] -= targets[i] * (_capped_scalar_exp(b * scores[i]) if b else 1.0)
+
+
+@inline
+def _add_expm1_ratio(rate: float, sign: float, scores: Array, logs: Array, out: Array) -> None:
+    """Add sign·(exp(rate·r) - 1)/rate to `out`, for r = scores - logs."""
+    if rate == 0:
+        for i in range(len(scores)):
+            out[i] += sign * (scores[i] - logs[i])
+        return
+    factor = sign / rate
+    for i in range(len(scores)):
+        exponent = rate * (scores[i] - logs[i])
+        out[i] += factor * expm1(_MAX_EXPONENT if exponent > _MAX_EXPONENT else exponent)
+
+
+@exact_kernel
+def _curvature(power: float, scores: Array, targets: Array, weights: Array, out: Array) -> None:
+    a = 2 - power
+    b = 1 - power
+    out[:] = 0.0
+    if a != 0:
+        for i in range(len(scores)):
+            out[i] = a * weights[i] * _capped_scalar_exp(a * scores[i])
+    if b != 0:
+        for i in range(len(scores)):
+            out[i] -= b * weights[i] * targets[i] * _capped_scalar_exp(b * scores[i])
+
+
+@inline
+def _capped_scalar_exp(x: float) -> float:
+    return exp(_MAX_EXPONENT if x > _MAX_EXPONENT else x)  # A NaN stays one.

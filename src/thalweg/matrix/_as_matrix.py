@@ -14,6 +14,8 @@ from thalweg._runtime._memory import check_weights_memory
 from thalweg._runtime._threads import Threads
 from thalweg._runtime._types import Array
 from thalweg.matrix._array_api import to_host
+from thalweg.matrix._coded_table import NO_FEATURE, CodedTable, without_codes
+from thalweg.matrix._codes import CodeMatrix
 from thalweg.matrix._dense import DenseMatrix
 from thalweg.matrix._matrix import StoredMatrix
 from thalweg.matrix._sparse import SparseMatrix
@@ -31,12 +33,26 @@ def as_matrix(X: Any, intercept: bool, threads: Threads, streamed: bool = False)
     A chunk is read only once and must match the other chunks, so it is neither copied nor centred.
     """
     check_weights_memory(X.shape[1])  # Refuses a width whose coefficients would not fit in memory.
+    X = without_codes(X)
     if not (streamed or sparse.issparse(X)):
         X = sparsify(X, threads)  # X itself, unless it is large and mostly zeros.
     storage = SparseMatrix if sparse.issparse(X) else DenseMatrix
     with np.errstate(all="ignore"):
         matrix = storage.wrap(X, intercept, threads, centred=intercept and not streamed)
     check_entries(X, matrix.squared_norms)
+    return matrix
+
+
+def as_coded_matrix(X: Any, intercept: bool, threads: Threads) -> StoredMatrix:
+    """`as_matrix`, but keep one-hot categories as codes, in a `CodedTable` or in CSR."""
+    if isinstance(X, CodedTable) and X.codes.min() != NO_FEATURE:
+        with np.errstate(all="ignore"):
+            coded = CodeMatrix.wrap(X, intercept, threads)
+        check_entries(X, coded.squared_norms)
+        return coded
+    matrix = as_matrix(X, intercept, threads)
+    if isinstance(matrix, SparseMatrix):
+        return CodeMatrix.viewing(matrix) or matrix
     return matrix
 
 
@@ -55,7 +71,7 @@ def as_dense(X: Any) -> Any:
 def bad_entry_error(X: Any, row: int) -> ValueError:
     """The error for a row that has given a huge or NaN result. It names the largest entry."""
     # X may be on a GPU: `to_host` copies the row to NumPy.
-    entries = sparse.coo_array(to_host(X[row : row + 1]))
+    entries = sparse.coo_array(to_host(without_codes(X)[row : row + 1]))
     worst = np.argmax(np.abs(entries.data))  # A NaN counts as the largest.
     value = entries.data[worst]
     place = f"row {row}, column {entries.coords[1][worst]}"

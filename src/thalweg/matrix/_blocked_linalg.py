@@ -6,7 +6,7 @@ A matrix of up to two or three thousand rows is one panel, and so one call. Newt
 kernel machines use them. A *cost* is an estimate of running time, in nanoseconds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -37,6 +37,7 @@ def cholesky(matrix: Array) -> bool:
     Return False if it is not positive definite. This is the left-looking form: each panel of
     columns is first updated with the finished columns to its left, and then factored.
     """
+    potrf = lapack.spotrf if matrix.dtype == np.float32 else lapack.dpotrf
     for part in _panels(len(matrix), len(matrix) ** 3 / 2):
         panel = matrix[part.start :, part]
         width = panel.shape[1]
@@ -44,7 +45,7 @@ def cholesky(matrix: Array) -> bool:
             done = matrix[part.start :, : part.start]
             panel -= (done[:width] @ done.T).T
         # The corner is the panel's square block on the diagonal.
-        corner, failed = lapack.dpotrf(panel[:width], lower=True, clean=False, overwrite_a=True)
+        corner, failed = potrf(panel[:width], lower=True, clean=False, overwrite_a=True)
         if failed:
             return False
         if width < len(matrix):  # With a single panel, LAPACK has worked in place.
@@ -67,12 +68,14 @@ def invert_cholesky(L: Array) -> None:
     R = L₂₁L₁₁⁻¹, the new blocks are Z₂₁ = -Z₂₂R and Z₁₁ = (L₁₁L₁₁ᵀ)⁻¹ - RᵀZ₂₁.
     """
     n = len(L)
+    trsm = blas.strsm if L.dtype == np.float32 else blas.dtrsm
+    potri = lapack.spotri if L.dtype == np.float32 else lapack.dpotri
     for backward in _panels(n, n**3):
         part = slice(n - backward.stop, n - backward.start)
         rest = slice(part.stop, n)
         # `ratios` is R, and `corner` the lower triangle of (L₁₁L₁₁ᵀ)⁻¹.
-        ratios = blas.dtrsm(1.0, L[part, part], L[rest, part], side=True, lower=True)
-        corner = lapack.dpotri(L[part, part], lower=True, overwrite_c=True)[0]
+        ratios = trsm(1.0, L[part, part], L[rest, part], side=True, lower=True)
+        corner = potri(L[part, part], lower=True, overwrite_c=True)[0]
         # The panels still to come multiply by Z₂₂, so both of its triangles are filled in.
         if len(corner) < n:
             L[rest, part] = -(ratios.T @ L[rest, rest]).T
@@ -89,7 +92,7 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     return run_interruptibly(_EIGEN_COST * len(matrix) ** 3, np.linalg.eigh, matrix)
 
 
-def _panels(length: int, flops: float) -> Iterator[slice]:
+def _panels(length: int, flops: float) -> Iterable[slice]:
     """Cut range(length) into panels, for work of `flops` floating-point operations in all.
 
     `BLAS_FLOP_COST` is the nanoseconds per operation. Every panel but the last is a multiple of

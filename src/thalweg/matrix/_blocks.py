@@ -116,13 +116,13 @@ class LocalBlocks(Blocks):
         self, task: Callable[..., tuple[Local, Sum]], *arguments: Any
     ) -> tuple[Sharded[Local], Sum]:
         """Run the blocks in threads if the task is long enough to gain by it, or else in turn."""
+        if len(self.ranges) == 1:
+            local, total = task(*[a.per_block[0] if type(a) is Sharded else a for a in arguments])
+            return Sharded((local,)), total
 
         def run_block(block: int) -> tuple[Local, Sum]:
             return task(*(a.per_block[block] if isinstance(a, Sharded) else a for a in arguments))
 
-        if len(self.ranges) == 1:
-            local, total = run_block(0)
-            return Sharded((local,)), total
         threaded = self._has_many_scores or getattr(task, "__wrapped__", task) in _ROW_READERS
         map_blocks = self._threads.map if threaded else map
         kept, sums = zip(*map_blocks(run_block, range(len(self.ranges))), strict=True)

@@ -21,6 +21,7 @@ from thalweg._runtime._types import Array
 # Callers first test this many leading rows. That rules out most columns, and often spares a scan of
 # all the rows.
 SCREENING_ROWS = 64
+_FIRST_ROWS = 12  # Of a dense array even fewer are tested first, since it may have hardly more.
 
 
 class OffsetColumns(NamedTuple):
@@ -34,6 +35,21 @@ class OffsetColumns(NamedTuple):
     def none(cls) -> Self:
         """No offset columns, so that nothing is centred."""
         return cls(np.arange(0), np.zeros(0), np.zeros(0))
+
+    @classmethod
+    def of_array(cls, columns: Array, values: Array) -> Self:
+        """Pick the offset columns from these `columns`, whose `values` are a dense array."""
+        for n_rows in (_FIRST_ROWS, SCREENING_ROWS, len(values)):
+            head = values[:n_rows]
+            lowest = head.min(axis=0)
+            highest = head.max(axis=0)
+            remaining = cls.among(np.arange(len(columns)), lowest, highest).columns
+            if not len(remaining):
+                return cls.none()
+            if len(values) < len(columns) and len(remaining) < len(columns) / _FIRST_ROWS:
+                # So few columns of a wide array are worth a copy.
+                return cls.of_array(columns[remaining], values[:, remaining])
+        return cls(columns[remaining], lowest[remaining], highest[remaining])
 
     @classmethod
     def among(cls, columns: Array, lowest: Array, highest: Array) -> Self:

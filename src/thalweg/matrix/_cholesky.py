@@ -13,7 +13,7 @@ from scipy.linalg import blas, lapack
 
 from thalweg._runtime._cancellation import time_slices
 from thalweg._runtime._types import EPSILON, Array, Operator
-from thalweg.matrix._blocked_linalg import cholesky, eigh
+from thalweg.matrix._blocked_linalg import cholesky, eigh, invert_cholesky
 from thalweg.matrix._matrix import BLAS_FLOP_COST
 
 # A matrix that needs a larger shift is truly indefinite: rounding errors, even in float32, do not
@@ -76,3 +76,27 @@ def _solve(factor: Array, scale: Array, v: Array) -> Array:
     # LAPACK's solve is made for many vectors, and takes several times as long as this for one.
     half = blas.dtrsv(factor, scale * v, lower=True)  # L⁻¹Sv.
     return np.asarray(scale * blas.dtrsv(factor, half, lower=True, trans=True))
+
+
+def inverse_matrix(matrix: Array) -> Array:
+    """Overwrite a positive semidefinite matrix, and return about its inverse, in its precision.
+
+    That is for a preconditioner of many vectors at once, which BLAS multiplies faster than it
+    solves. The matrix is scaled and shifted as by `inverse_operator`. If even that fails, the
+    result inverts just the diagonal.
+    """
+    scale = 1 / np.sqrt(matrix.diagonal())
+    matrix *= scale
+    matrix *= scale[:, None]
+    shift = float(np.finfo(matrix.dtype).eps) * len(matrix) ** 0.5
+    while shift < 1:
+        np.fill_diagonal(matrix, 1 + shift)
+        factor = np.array(matrix.T, order="F")
+        if cholesky(factor):
+            invert_cholesky(factor)  # In its lower triangle.
+            inverse = np.where(np.tri(len(factor), dtype=bool), factor, factor.T)
+            inverse *= scale
+            inverse *= scale[:, None]
+            return inverse
+        shift *= 100
+    return np.diag(scale**2)

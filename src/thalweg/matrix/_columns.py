@@ -21,16 +21,13 @@ from thalweg._runtime._compile import compiled_methods, kernel, prefetch
 from thalweg._runtime._types import Array
 from thalweg.matrix._dense import DenseMatrix
 from thalweg.matrix._matrix import Matrix
-from thalweg.matrix._sparse import SparseMatrix
+from thalweg.matrix._sparse import CompressedMatrix
 from thalweg.matrix._sparse_rows import SparseRows
 
 ParallelMap = Callable[..., list[Any]]
 """Like the built-in `map`, with a thread for each item."""
 
 _ONE = np.uint64(1)  # Numba makes a float of an unsigned plus a signed integer.
-# How many entries ahead to prefetch the places to be written. A store that misses the CPU's cache
-# holds up all later stores.
-_PREFETCH_AHEAD = np.uint64(24)
 _LARGEST_SQUARE = 1e70  # If a row's squared norm is below this, float32 can hold its values.
 # If a request needs over this fraction of the uncopied entries, all of them are copied.
 _COPY_ALL_FRACTION = 0.5
@@ -79,7 +76,7 @@ class ColumnCache(ABC):
 
 def make_column_cache(X: Matrix, blocks: list[slice], parallel_map: ParallelMap) -> ColumnCache:
     """An empty cache for a dense or sparse matrix, whose rows are divided into these blocks."""
-    cache_class = _SparseCache if isinstance(X, SparseMatrix) else _DenseCache
+    cache_class = _SparseCache if isinstance(X, CompressedMatrix) else _DenseCache
     return cache_class(X, blocks, parallel_map)
 
 
@@ -122,15 +119,16 @@ class _DenseCache(ColumnCache):
 class _SparseCache(ColumnCache):
     """Xᵀ in CSR, which is X in CSC. It is filled by a counting sort on the column indices."""
 
-    _X: SparseMatrix
+    _X: CompressedMatrix
     _columns: SparseRows
 
     def _allocate(self, dtype: type) -> None:
         X = self._X
-        # Each block's rows, as a `SparseRows`: a named tuple of CSR's three arrays.
+        # Each block's rows, as kernels take them.
         self._parts = [X[block].compiled for block in self._blocks]
         counts = np.zeros((len(self._blocks), X.n_columns), np.uint64)
-        self._map(_count_entries, self._parts, counts)
+        heights = [block.stop - block.start for block in self._blocks]
+        self._map(_count_entries, self._parts, heights, counts)
         # The constant column has an entry in every row, or none if the constant is 0.
         counts[-1, -1] = n_constant = X.n_rows * bool(X.constant)
         self.lengths = counts.sum(axis=0)
@@ -155,33 +153,37 @@ class _SparseCache(ColumnCache):
         wanted = np.zeros(self._X.n_columns, np.bool_)
         wanted[new] = True
 
-        def copy_block(part: SparseRows, block: slice, cursors: Array) -> None:
-            _transpose(part, block.start, wanted, cursors, self._columns)
+        def copy_block(part: Any, block: slice, cursors: Array) -> None:
+            _transpose(part, block.start, block.stop, wanted, cursors, self._columns)
 
         self._map(copy_block, self._parts, self._blocks, self._cursors)
         return new
 
 
 @kernel
-def _count_entries(rows: SparseRows, counts: Array) -> None:
+def _count_entries(rows: Any, n_rows: int, counts: Array) -> None:
     """Add each column's number of entries to `counts`."""
-    for p in range(rows.indptr[0], rows.indptr[-1]):
-        counts[rows.indices[p]] += _ONE
+    for i in range(n_rows):
+        for p in rows.entries(i):
+            counts[rows.entry(i, p)[0]] += _ONE
 
 
 @kernel
 def _transpose(
-    rows: SparseRows, first_row: int, wanted: Array, cursors: Array, columns: SparseRows
+    rows: Any, start: int, stop: int, wanted: Array, cursors: Array, columns: SparseRows
 ) -> None:
-    """Append a block's entries in the `wanted` columns (a mask) to `columns`, at their cursors."""
-    last = rows.indptr[-1] - _ONE
-    for i in range(len(rows.indptr) - 1):
-        for p in rows.entries(i):  # From indptr[i] to indptr[i + 1].
-            j = rows.indices[p]
-            upcoming = cursors[rows.indices[min(p + _PREFETCH_AHEAD, last)]]
+    """Append the entries in the `wanted` columns (a mask) to `columns`, at their cursors.
+
+    `rows` are the block from row `start` to row `stop`.
+    """
+    for i in range(stop - start):
+        for p in rows.entries(i):
+            j, value = rows.entry(i, p)
+            # A store that misses the CPU's cache holds up all later stores, so prefetch for them.
+            upcoming = cursors[rows.column_ahead(i, p)]
             prefetch(columns.data, upcoming)
             prefetch(columns.indices, upcoming)
             if wanted[j]:
-                columns.data[cursors[j]] = rows.data[p]
-                columns.indices[cursors[j]] = first_row + i
+                columns.data[cursors[j]] = value
+                columns.indices[cursors[j]] = start + i
                 cursors[j] += _ONE

@@ -1,18 +1,23 @@
 """A dense NumPy array, in either order and either precision, as a `Matrix`.
 
 A `Matrix` offers a linear model's products, such as the *scores* Xw: one for each row, or one for
-each row and class. The array is never copied. Each product takes one of two paths:
+each row and class. The array is never copied. Each product takes one of three paths:
 
-- *Tiles.* If rows are long and contiguous and have few scores, kernels (compiled loops) read them
-  in place, four at a time.
+- *Tiles.* If rows are contiguous and have few scores, kernels (compiled loops) read them in place,
+  four at a time.
+- *Columns.* If columns are contiguous and rows have one score, other kernels read those in place.
 - *Panels.* Otherwise BLAS gets one cache-sized panel of rows at a time. The fused product Xᵀ(D(Xv))
-  then reads memory once, and a panel is centred or converted to float64 in the cache.
+  then reads memory once, and a panel is centred or converted in the cache.
+
+Xw and Xᵀr are computed in float64, unless w or r is in float32.
 
 X has a last column that holds `constant` (1 with an intercept, else 0) and is not stored, so w[-1]
 is the intercept and w[:-1] multiplies the stored values. `centre` is subtracted from each row as it
 is read. Products use `np.dot`, because `@` keeps the GIL when its result is short.
 """
 
+import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -24,8 +29,10 @@ from thalweg._runtime._compile import compiled_methods, prefetch
 from thalweg._runtime._lazy import lazy
 from thalweg._runtime._threads import Threads
 from thalweg._runtime._types import Array
+from thalweg.matrix import _column_major_kernels as column_major
 from thalweg.matrix import _dense_kernels as kernels
 from thalweg.matrix._centring import SCREENING_ROWS, OffsetColumns
+from thalweg.matrix._column_major_kernels import ColumnMajor
 from thalweg.matrix._dense_kernels import TILE_ROWS, Tiles
 from thalweg.matrix._matrix import (
     RowCurvature,
@@ -40,9 +47,14 @@ from thalweg.matrix._matrix import (
 _PANEL_ENTRIES = 80_000  # Fits a 1 MB L2 cache, and OpenBLAS multiplies it without repacking.
 # About the nanoseconds that a product takes for each value of X. A sparse matrix's takes 1.
 _ENTRY_COST = 0.5
-# With fewer columns or more scores than these, BLAS is as fast as the tiled kernels.
+_LEAST_PANEL_ROWS = 16
+# With several scores in rows of fewer columns, or with more scores, BLAS is as fast as the tiles.
 _LEAST_TILED_COLUMNS = 64
 _MOST_TILED_SCORES = 32
+# Xw copies out the columns with any weight if there are this many, and at most one in so many has.
+_LEAST_SPARSE_WEIGHTS = 1000
+_COLUMNS_PER_USED = 20
+_WORTH_SKIPPING = 0.6  # Rows whose factor is 0 are skipped if at most this fraction remains.
 
 
 @compiled_methods
@@ -137,32 +149,30 @@ class DenseMatrix(StoredMatrix):
         Such a column, as of timestamps, is nearly a multiple of the constant one. The leading rows
         are tested first, and often rule out every column.
         """
-        columns = np.arange(len(self.centre))
-        for X in (self.values[:SCREENING_ROWS], self.values):
-            offsets = OffsetColumns.among(columns, X.min(axis=0), X.max(axis=0))
-            if not len(offsets.columns):
-                break
-        return offsets
+        return OffsetColumns.of_array(np.arange(len(self.centre)), self.values)
 
     def centred(self, offsets: OffsetColumns, threads: Threads) -> Self:
         """A view with those columns centred, and with the rows' norms computed anew."""
         centre = offsets.centre(len(self.centre))  # Their midranges, and 0 for other columns.
-        matrix = replace(self, centre=centre, squared_norms=np.empty(self.n_rows))
+        matrix = type(self)(self.constant, centre, np.empty(self.n_rows), self.values)
         # `split` gives views of blocks of rows, so each thread fills its part of `squared_norms`.
         threads.map(DenseMatrix._fill_norms, matrix.split(threads.count))
         return matrix
 
     def __getitem__(self, rows: slice) -> Self:
-        return replace(self, values=self.values[rows], squared_norms=self.squared_norms[rows])
+        if rows == slice(0, self.n_rows):
+            return self
+        return type(self)(self.constant, self.centre, self.squared_norms[rows], self.values[rows])
 
     def take(self, rows: Array) -> Self:
         """A copy of the rows with these indices."""
-        values = read_only(np.ascontiguousarray(self.values[rows]))
+        values = read_only(np.ascontiguousarray(self._rows_at(rows)))
         return replace(self, values=values, squared_norms=self.squared_norms[rows])
 
     def select(self, columns: Array) -> Self:
         """A copy of these sorted columns. It keeps the whole rows' norms."""
-        values = read_only(np.take(self.values, columns, axis=1))
+        values = self.values
+        values = read_only(values[:, columns] if self.is_column_major else values.take(columns, 1))
         return replace(self, values=values, centre=self.centre[columns])
 
     @property
@@ -177,30 +187,44 @@ class DenseMatrix(StoredMatrix):
 
     def matvec(self, w: Array) -> Array:
         """Xw."""
+        if self._use_columns(w):
+            scores: Array = np.full(self.n_rows, self.constant * w[-1])
+            for rows, view in self._column_major_parts():
+                column_major.matvec(view, self.centre, w, scores[rows])
+            return scores
+        if (in_use := self._few_columns_in_use(w)) is not None:
+            scores = np.dot(self.values[:, in_use] - self.centre[in_use], w[in_use])
+            scores += self.constant * w[-1]
+            return scores
         # The extra rows take the scores of the last tile's padding.
-        scores = np.empty((self.n_rows + TILE_ROWS, *w.shape[1:]))
+        scores = np.empty((self.n_rows + TILE_ROWS, *w.shape[1:]), w.dtype)
         if self._use_tiles(w):
-            for start, tiles in self._tiles(np.arange(self.n_rows), w):
+            for part, tiles in self._tiles(None, w):
                 # It writes the scores through a view of shape (n_rows, n_scores).
-                kernels.matvec(tiles, self._shift, _by_score(w), as_2d(scores)[start:])
+                kernels.matvec(tiles, self._shift, _by_score(w), as_2d(scores)[part.start :])
         else:
-            for rows, panel in self._panels():
+            for rows, panel in self._panels(w):
                 np.dot(panel, w[:-1], out=scores[rows])
         scores = scores[: self.n_rows]
-        scores += self.constant * w[-1]
+        if self.constant:
+            scores += self.constant * w[-1]
         return scores
 
     def rmatvec(self, r: Array) -> Array:
         """Xᵀr."""
+        if self._use_columns(r):
+            total = np.zeros(len(self.centre))
+            for rows, view in self._column_major_parts():
+                column_major.rmatvec(view, self.centre, np.ascontiguousarray(r[rows]), total)
+            return self._with_constant(total, r)
         if not self._use_tiles(r):
-            products = (np.dot(panel.T, r[rows]) for rows, panel in self._panels())
-            return self._with_constant(sum(products), r)
+            products = (np.dot(panel.T, r[rows]) for rows, panel in self._panels(r))
+            return self._with_constant(functools.reduce(operator.iadd, products), r)
         active = _active_rows(r)
-        total = np.zeros((r[0].size, len(self.centre)))  # (n_scores, n_features).
-        padded = np.zeros((len(active) + TILE_ROWS, len(total)))
-        np.take(as_2d(r), active, axis=0, out=padded[: len(active)], mode="clip")
-        for start, tiles in self._tiles(active, r):
-            kernels.rmatvec(tiles, self._shift, padded[start:], total)  # Adds to `total`.
+        factors = np.ascontiguousarray(as_2d(r) if active is None else as_2d(r)[active])
+        total = np.zeros((factors.shape[1], len(self.centre)), r.dtype)  # (n_scores, n_features).
+        for part, tiles in self._tiles(active, r):
+            kernels.rmatvec(tiles, self._shift, factors[part], total)  # Adds to `total`.
         return self._with_constant(total.T, r)
 
     def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
@@ -208,12 +232,14 @@ class DenseMatrix(StoredMatrix):
 
         Row i's block of D is diag(diagonal[i]) - coupling[i]·coupling[i]ᵀ.
         """
+        if self._use_columns(v):
+            return super().sandwich(curvature, v)
         diagonal, coupling = curvature
         intercept = self.constant * v[-1]
         if not self._use_tiles(v):
             total = np.zeros_like(v[:-1])
             r = np.empty_like(diagonal)
-            for rows, panel in self._panels():
+            for rows, panel in self._panels(v):
                 # `times` multiplies the panel's scores by these rows' part of D.
                 r[rows] = curvature.of_rows(rows).times(np.dot(panel, v[:-1]) + intercept)
                 total += np.dot(panel.T, r[rows])
@@ -221,59 +247,131 @@ class DenseMatrix(StoredMatrix):
         active = _active_rows(diagonal)
         slopes = _by_score(v)
         total = np.zeros_like(slopes)
-        r = np.zeros((len(active) + TILE_ROWS, *v.shape[1:]))
-        operands = self._shift, as_2d(diagonal), coupling, slopes, np.ravel(intercept)
-        for start, tiles in self._tiles(active, v):
-            # Writes r, and adds to `total`.
-            kernels.sandwich(tiles, *operands, as_2d(r)[start:], total)
+        r = np.zeros(((self.n_rows if active is None else len(active)) + TILE_ROWS, *v.shape[1:]))
+        for part, tiles in self._tiles(active, v):
+            # The kernel finds a row's curvature at that row's index in the tiles' `values`.
+            diagonal, coupling = curvature.of_rows(part) if active is None else curvature
+            operands = self._shift, as_2d(diagonal), coupling, slopes, np.ravel(intercept)
+            kernels.sandwich(tiles, *operands, as_2d(r)[part.start :], total)  # Writes r too.
         return self._with_constant(total.T, r)
 
     def column_squares(self, weights: Array) -> Array:
         """The diagonal of Xᵀ·diag(weights)·X, where `weights` has an entry for each row."""
-        total = sum(np.dot((panel**2).T, weights[rows]) for rows, panel in self._panels())
-        return np.concatenate([total, [self.constant**2 * weights.sum(axis=0)]])
+        total = np.zeros((self.n_columns, *weights.shape[1:]))
+        if self._use_columns(weights):
+            for rows, view in self._column_major_parts():
+                factors = np.ascontiguousarray(weights[rows])
+                column_major.column_squares(view, self.centre, factors, total)
+        elif weights.ndim == 1 and self.values.flags.c_contiguous:
+            for rows in time_slices(self.n_rows, self.pass_cost):
+                factors = np.ascontiguousarray(weights[rows])
+                kernels.column_squares(self.values[rows], self._shift, factors, total)
+        else:
+            for rows, panel in self._panels(total):
+                total[:-1] += np.dot((panel**2).T, weights[rows])
+        total[-1] = self.constant**2 * weights.sum(axis=0)
+        return total
+
+    def row_squares(self, weights: Array) -> Array:
+        """The diagonal of X·diag(weights)·Xᵀ."""
+        if not self.is_column_major:
+            return super().row_squares(weights)
+        totals = np.full(self.n_rows, self.constant**2 * weights[-1])
+        for rows, view in self._column_major_parts():
+            column_major.row_squares(view, self.centre, weights, totals[rows])
+        return totals
+
+    def for_precision(self, operand: Array) -> Self:
+        """The same rows in the operand's precision, unless products are as fast without that."""
+        is_ready = self._use_tiles(operand) and self.values.itemsize <= operand.itemsize
+        if is_ready or self._use_columns(operand):
+            return self
+        values = read_only(self._as_panel(self.values, operand.dtype))
+        return replace(self, values=values, centre=np.zeros_like(self.centre))
 
     def dense_rows(self, rows: Array) -> Array:
         """A centred float64 copy of the rows with these indices, without the constant."""
-        return self._as_panel(self.values[rows])
+        return self._as_panel(self._rows_at(rows), np.dtype(np.float64))
+
+    def _rows_at(self, rows: Array) -> Array:
+        """A copy of these rows. `take` is faster, but would copy all of a column-major array."""
+        return self.values.take(rows, 0) if self.values.flags.c_contiguous else self.values[rows]
 
     def _with_constant(self, total: Any, r: Array) -> Array:
         """Complete Xᵀr, given that product for the stored columns."""
-        stored = total.reshape(len(self.centre), *r.shape[1:])
-        last = self.constant * (np.ones(len(r)) @ r)
-        return np.ascontiguousarray(np.concatenate([stored, [last]]))
+        complete = np.empty((self.n_columns, *r.shape[1:]), r.dtype)
+        complete[:-1] = total.reshape(complete[:-1].shape)
+        # NumPy's sum is slow along the rows of a narrow array.
+        complete[-1] = self.constant * (r.sum() if r.ndim == 1 else np.ones(len(r), r.dtype) @ r)
+        return complete
+
+    @lazy
+    def is_column_major(self) -> bool:
+        """Whether each column is contiguous, and a row is not."""
+        across_rows, across_columns = self.values.strides
+        size = self.values.itemsize
+        is_regular = across_rows == size and across_columns > 0 and across_columns % size == 0
+        return is_regular and not self.values.flags.c_contiguous
+
+    def _few_columns_in_use(self, w: Array) -> Array | None:
+        """The columns with any weight, if they are so few that a copy of them pays."""
+        if w.ndim > 1 or len(w) < _LEAST_SPARSE_WEIGHTS:
+            return None
+        is_used = w[:-1] != 0
+        is_few = np.count_nonzero(is_used) < len(w) / _COLUMNS_PER_USED
+        return np.flatnonzero(is_used) if is_few else None
+
+    def _use_columns(self, operand: Array) -> bool:
+        """Whether the column-major kernels apply to this operand."""
+        return operand.ndim == 1 and self.is_column_major
 
     def _use_tiles(self, operand: Array) -> bool:
-        """Whether the kernels beat BLAS for this operand, which has a column for each score."""
+        """Whether the tiles beat BLAS for this operand, which has a column for each score."""
+        if operand.ndim == 1:
+            return bool(self.values.flags.c_contiguous)
         long_rows = self.values.flags.c_contiguous and len(self.centre) >= _LEAST_TILED_COLUMNS
-        return long_rows and operand[0].size <= _MOST_TILED_SCORES
+        return long_rows and operand.shape[1] <= _MOST_TILED_SCORES
 
-    def _tiles(self, rows: Array, operand: Array) -> Iterator[tuple[int, Tiles]]:
-        """These rows in batches, with their starts in `rows`. Ctrl-C is noticed between batches."""
-        padded = np.append(rows, rows[-1:].repeat(TILE_ROWS))
-        cost = self.pass_cost * score_cost_factor(operand[0].size)  # Nanoseconds, for all scores.
-        for part in time_slices(len(rows), cost, TILE_ROWS):  # Cut at whole tiles.
-            # The fields are all of X, the indices of the rows to visit, and how many to visit.
-            yield part.start, Tiles(self.values, padded[part.start :], part.stop - part.start)
+    def _tiles(self, chosen: Array | None, operand: Array) -> Iterator[tuple[slice, Tiles]]:
+        """The chosen rows, or all, in batches. Ctrl-C is noticed between batches."""
+        count = self.n_rows if chosen is None else len(chosen)
+        cost = self.pass_cost * score_cost_factor(operand.size // len(operand))
+        for part in time_slices(count, cost, TILE_ROWS):  # Cut at whole tiles.
+            if chosen is None:
+                yield part, Tiles(self.values[part], None, part.stop - part.start)
+            else:
+                yield part, Tiles(self.values, chosen[part], part.stop - part.start)
+
+    def _column_major_parts(self) -> Iterator[tuple[slice, ColumnMajor]]:
+        """Ranges of rows, between which Ctrl-C is noticed."""
+        for rows in time_slices(self.n_rows, self.pass_cost):
+            yield rows, ColumnMajor.of(self.values[rows])
 
     def _fill_norms(self) -> None:
         """Compute `squared_norms` in place."""
-        if self._use_tiles(self.squared_norms):  # As for a product with one score a row.
+        if self.values.flags.c_contiguous:
             kernels.measure(self.values, self._shift, self.squared_norms)
-            return
-        for rows, panel in self._panels():
-            np.einsum("ij,ij->i", panel, panel, out=self.squared_norms[rows])
+        elif self.is_column_major:
+            self.squared_norms[:] = self.row_squares(np.append(np.ones_like(self.centre), 0.0))
+        else:
+            for rows, panel in self._panels(self.squared_norms):
+                np.einsum("ij,ij->i", panel, panel, out=self.squared_norms[rows])
 
-    def _panels(self) -> Iterator[tuple[slice, Array]]:
-        """Each cache-sized range of rows, with its values ready for BLAS."""
-        for rows in slices(self.n_rows, max(16, _PANEL_ENTRIES // self.n_columns)):
-            yield rows, self._as_panel(self.values[rows])
+    def _panels(self, operand: Array) -> Iterator[tuple[slice, Array]]:
+        """Ranges of rows, with their values ready for BLAS, in the operand's precision.
 
-    def _as_panel(self, values: Array) -> Array:
-        """Some rows as centred, contiguous float64. They are copied only if that needs it."""
+        A panel fits the cache, unless there are so many scores that the other factor does not.
+        """
+        n_scores = operand.size // len(operand)
+        height = max(_LEAST_PANEL_ROWS, _PANEL_ENTRIES // self.n_columns, min(8 * n_scores, 1024))
+        for rows in slices(self.n_rows, height):
+            yield rows, self._as_panel(self.values[rows], operand.dtype)
+
+    def _as_panel(self, values: Array, dtype: np.dtype) -> Array:
+        """Some rows, centred, contiguous and of this type. They are copied only if need be."""
         if self._shift is not None:
-            return values - self._shift
-        return values.astype(np.float64, copy=not values.flags.forc)  # forc: F- or C-contiguous.
+            return (values - self._shift).astype(dtype, copy=False)
+        return values.astype(dtype, copy=not values.flags.forc)  # forc: F- or C-contiguous.
 
     @lazy
     def _shift(self) -> Array | None:
@@ -286,10 +384,14 @@ def _by_score(w: Array) -> Array:
     return np.ascontiguousarray(as_2d(w)[:-1].T)
 
 
-def _active_rows(factors: Array) -> Array:
-    """The rows that contribute to Xᵀ·factors.
+def _active_rows(factors: Array) -> Array | None:
+    """The rows that contribute to Xᵀ·factors, or None to take all.
 
-    With one score a row, those whose factor is 0 are left out, as are all beyond a hinge loss's
-    margin.
+    With one score a row, many factors may be 0, as are all beyond a hinge loss's margin.
     """
-    return np.flatnonzero(factors) if factors.ndim == 1 else np.arange(len(factors))
+    if factors.ndim > 1:
+        return None
+    sample = factors[:: 1 + len(factors) // SCREENING_ROWS]
+    if np.count_nonzero(sample) > _WORTH_SKIPPING * len(sample):
+        return None
+    return np.flatnonzero(factors != 0)

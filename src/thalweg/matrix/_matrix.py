@@ -34,7 +34,7 @@ BLAS_FLOP_COST = 1 / 40  # Nanoseconds per floating-point operation in a matrix 
 _LEAST_BLOCK_COST = 200_000  # For a cheaper block, waking a thread takes as long as the work.
 # `gram` copies rows into a dense panel, which should stay in cache. But each further panel costs a
 # sweep over the result, so a panel should also have several rows for each column.
-_LEAST_PANEL_ENTRIES = 2**15
+_LEAST_PANEL_ENTRIES = 2**17
 _PANEL_ROWS_PER_COLUMN = 4
 # To save memory, a panel has at most pass_cost / 4 entries, where pass_cost stands for X's size.
 # That limit is clipped to lie between these two numbers.
@@ -161,7 +161,8 @@ class Matrix(ABC):
     """The user's rows, read in place, followed by one column that holds `constant`.
 
     The last weight is therefore the intercept if the constant is 1, and has no effect if it is
-    0, so no product needs a case for either. Every product is accumulated in float64.
+    0, so no product needs a case for either. A product with float64 weights is accumulated in
+    float64, whatever X is stored in.
     """
 
     constant: float
@@ -189,7 +190,7 @@ class Matrix(ABC):
         """A view of consecutive rows."""
 
     @abstractmethod
-    def select(self, columns: Array) -> Self:
+    def select(self, columns: Array) -> "Matrix":
         """A copy of these sorted columns, and the constant. It keeps the whole rows' norms."""
 
     @property
@@ -233,6 +234,8 @@ class Matrix(ABC):
         so stay well below X in size.
         """
         worthwhile = self.pass_cost * score_cost_factor(n_scores) // _LEAST_BLOCK_COST
+        if worthwhile < 2:
+            return [0, self.n_rows]
         affordable = max(2, self.pass_cost // (2 * self.n_columns * n_scores))
         count = max(1, int(min(worthwhile, affordable, n_threads, self.n_rows)))
         cuts = {self._row_at(block / count) for block in range(1, count)}
@@ -240,7 +243,10 @@ class Matrix(ABC):
 
     def split(self, n_threads: int) -> list[Self]:
         """Views of the blocks between the `edges`."""
-        return [self[start:stop] for start, stop in itertools.pairwise(self.edges(n_threads))]
+        edges = self.edges(n_threads)
+        if len(edges) == 2:
+            return [self]
+        return [self[start:stop] for start, stop in itertools.pairwise(edges)]
 
     def _row_at(self, fraction: float) -> int:
         """The row before which this fraction of a pass's work is done."""
@@ -271,6 +277,12 @@ class StoredMatrix(Matrix):
     @abstractmethod
     def dense_rows(self, rows: Array) -> Array:
         """A dense float64 copy of the rows with these indices, without the constant."""
+
+    def dense_columns(self) -> Array:
+        """A dense float64 copy of Xᵀ, with the constant."""
+        columns = np.zeros((self.n_columns, self.n_rows))
+        _fill_columns(self.compiled, columns)
+        return columns
 
     def row_squares(self, weights: Array) -> Array:
         """The diagonal of X·diag(weights)·Xᵀ."""
@@ -316,6 +328,16 @@ def _row_squares(rows: CompiledRows, weights: Array, totals: Array) -> None:
             j, value = rows.entry(i, position)
             total += weights[j] * np.float64(value) ** 2
         totals[i] = total
+
+
+@kernel
+def _fill_columns(rows: CompiledRows, columns: Array) -> None:
+    """Copy all rows into an array of zeros, of shape (n_columns, n_rows)."""
+    for i in range(columns.shape[1]):
+        for position in rows.entries(i):
+            j, value = rows.entry(i, position)
+            columns[j, i] = value
+        columns[-1, i] = rows.constant
 
 
 @kernel

@@ -7,20 +7,27 @@ long *pass* over X is cut into several calls, so that Ctrl-C is noticed. A *cost
 running time in nanoseconds, and each stored value (an *entry*) costs 1 in a pass.
 """
 
-import math
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from thalweg._runtime._cancellation import slices, time_slices
+from thalweg._runtime._cancellation import CALL_COST, slices, time_slices
 from thalweg._runtime._lazy import lazy
 from thalweg._runtime._threads import Threads
 from thalweg._runtime._types import Array
 from thalweg.matrix import _sparse_kernels as kernels
 from thalweg.matrix._centring import SCREENING_ROWS, OffsetColumns
-from thalweg.matrix._matrix import RowCurvature, StoredMatrix, as_2d, read_only, score_cost_factor
+from thalweg.matrix._matrix import (
+    CompiledRows,
+    RowCurvature,
+    StoredMatrix,
+    as_2d,
+    read_only,
+    score_cost_factor,
+)
 from thalweg.matrix._sparse_rows import SparseRows
 
 _ROW_COST = 8  # A row's own cost: leaving its loop, of unknown length, mispredicts a branch.
@@ -28,7 +35,83 @@ _CENTRING_ENTRIES = 2**16  # Entries are centred this many at a time, to keep te
 
 
 @dataclass(frozen=True, eq=False)
-class SparseMatrix(StoredMatrix):
+class CompressedMatrix(StoredMatrix):
+    """A matrix that stores only some entries of a row, and multiplies one row at a time."""
+
+    @property
+    @abstractmethod
+    def n_entries(self) -> int:
+        """How many values are stored."""
+
+    @property
+    @abstractmethod
+    def _entry_types(self) -> tuple[np.dtype, np.dtype]:
+        """The types of an entry's value and of its column."""
+
+    def select(self, columns: Array) -> "SparseMatrix":
+        """A copy of these sorted columns, in CSR. It keeps the whole rows' norms."""
+        # Make room for all entries, and a spare one for the kernel. Untouched pages take no memory.
+        data, indices = (np.empty(self.n_entries + 1, dtype) for dtype in self._entry_types)
+        indptr = np.zeros(self.n_rows + 1, np.uint64)
+        if len(columns):
+            kernels.copy_columns(self.compiled, self._slots(columns), data, indices, indptr)
+        arrays = read_only(data), read_only(indices), indptr
+        return SparseMatrix(self.constant, self.centre[columns], self.squared_norms, *arrays)
+
+    def matvec(self, w: Array) -> Array:
+        """Xw."""
+        scores = np.empty((self.n_rows, *w.shape[1:]))
+        for rows, part in self._time_slices(w):
+            kernels.matvec(part, w, as_2d(scores)[rows])  # `as_2d` is a view: (n_rows, n_scores).
+        return scores
+
+    def rmatvec(self, r: Array) -> Array:
+        """Xᵀr."""
+        total = np.zeros((self.n_columns, *r.shape[1:]))
+        for rows, part in self._time_slices(r):
+            kernels.rmatvec(part, as_2d(r)[rows], total)
+        return total
+
+    def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
+        """Xᵀ(D(Xv)) in one pass, where D, the `curvature`, is the loss's Hessian in the scores."""
+        total = np.zeros(v.shape)
+        scratch = np.empty(v[0].size)
+        for rows, part in self._time_slices(v):
+            # Row i's block of D is diag(diagonal[i]) - coupling[i]·coupling[i]ᵀ.
+            diagonal, coupling = curvature.of_rows(rows)
+            kernels.sandwich(part, as_2d(diagonal), coupling, v, scratch, total)
+        return total
+
+    def column_squares(self, weights: Array) -> Array:
+        """The diagonal of Xᵀ·diag(weights)·X, where `weights` has an entry for each row."""
+        total = np.zeros((self.n_columns, *weights.shape[1:]))
+        for rows, part in self._time_slices(weights):
+            kernels.column_squares(part, as_2d(weights)[rows], total)
+        total[-1] = self.constant**2 * weights.sum(axis=0)
+        return total
+
+    def dense_rows(self, rows: Array) -> Array:
+        """A dense float64 copy of the rows with these indices, without the constant."""
+        panel = np.zeros((len(rows), self.n_columns - 1))
+        kernels.densify(self.compiled, rows, panel)
+        return panel
+
+    def _time_slices(self, operand: Array) -> Iterable[tuple[slice, CompiledRows]]:
+        """Ranges of rows for a product with this operand. Ctrl-C is noticed between them."""
+        cost = self.pass_cost * score_cost_factor(operand.size // len(operand))
+        if cost <= CALL_COST:
+            return [(slice(None), self.compiled)]
+        return ((rows, self[rows].compiled) for rows in time_slices(self.n_rows, cost))
+
+    def _slots(self, columns: Array) -> Array:
+        """For each stored column, its position in `columns`, or -1."""
+        slots = np.full(len(self.centre), -1, np.int32)
+        slots[columns] = np.arange(len(columns))
+        return slots
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMatrix(CompressedMatrix):
     """CSR arrays that kernels can trust: indices in range, and no column twice in a row.
 
     It inherits the fields `constant`, `centre` (what has been subtracted from each column) and
@@ -97,6 +180,8 @@ class SparseMatrix(StoredMatrix):
         return matrix
 
     def __getitem__(self, rows: slice) -> Self:
+        if rows == slice(0, self.n_rows):
+            return self
         indptr = self.indptr[rows.start : rows.stop + 1]
         return replace(self, indptr=indptr, squared_norms=self.squared_norms[rows])
 
@@ -115,75 +200,29 @@ class SparseMatrix(StoredMatrix):
             squared_norms=self.squared_norms[rows],
         )
 
-    def select(self, columns: Array) -> Self:
-        """A copy of these sorted columns. It keeps the whole rows' norms."""
-        # Make room for all entries, and a spare one for the kernel. Untouched pages take no memory.
-        size = int(self.indptr[-1] - self.indptr[0]) + 1
-        data = np.empty(size, self.data.dtype)
-        indices = np.empty(size, self.indices.dtype)
-        indptr = np.zeros(self.n_rows + 1, np.uint64)
-        if len(columns):
-            kernels.copy_columns(self.compiled, self._slots(columns), data, indices, indptr)
-        return replace(
-            self,
-            data=read_only(data),
-            indices=read_only(indices),
-            indptr=indptr,
-            centre=self.centre[columns],
-        )
-
     @lazy
     def compiled(self) -> SparseRows:
         """The arrays as a named tuple, which Numba's kernels can take."""
         return SparseRows(self.data, self.indices, self.indptr, self.constant)
 
+    @lazy
+    def n_entries(self) -> int:
+        """How many values are stored."""
+        return int(self.indptr[-1] - self.indptr[0])
+
+    @property
+    def _entry_types(self) -> tuple[np.dtype, np.dtype]:
+        return self.data.dtype, self.indices.dtype
+
     @property
     def pass_cost(self) -> float:
         """The cost of one product with a vector."""
-        return float(self.indptr[-1] - self.indptr[0]) + _ROW_COST * self.n_rows
+        return float(self.n_entries + _ROW_COST * self.n_rows)
 
     @property
     def gram_cost(self) -> float:
         """The cost of `gram`, by the cheaper of its two methods."""
         return min(self._sparse_gram_cost, super().gram_cost)
-
-    def matvec(self, w: Array) -> Array:
-        """Xw."""
-        scores = np.empty((self.n_rows, *w.shape[1:]))
-        for rows, part in self._time_slices(w):
-            kernels.matvec(part, w, as_2d(scores)[rows])  # `as_2d` is a view: (n_rows, n_scores).
-        return scores
-
-    def rmatvec(self, r: Array) -> Array:
-        """Xᵀr."""
-        total = np.zeros((self.n_columns, *r.shape[1:]))
-        for rows, part in self._time_slices(r):
-            kernels.rmatvec(part, as_2d(r)[rows], total)
-        return total
-
-    def sandwich(self, curvature: RowCurvature, v: Array) -> Array:
-        """Xᵀ(D(Xv)) in one pass, where D, the `curvature`, is the loss's Hessian in the scores."""
-        total = np.zeros(v.shape)
-        scratch = np.empty(v[0].size)
-        for rows, part in self._time_slices(v):
-            # Row i's block of D is diag(diagonal[i]) - coupling[i]·coupling[i]ᵀ.
-            diagonal, coupling = curvature.of_rows(rows)
-            kernels.sandwich(part, as_2d(diagonal), coupling, v, scratch, total)
-        return total
-
-    def column_squares(self, weights: Array) -> Array:
-        """The diagonal of Xᵀ·diag(weights)·X, where `weights` has an entry for each row."""
-        total = np.zeros((self.n_columns, *weights.shape[1:]))
-        for rows, part in self._time_slices(weights):
-            kernels.column_squares(part, as_2d(weights)[rows], total)
-        total[-1] = self.constant**2 * weights.sum(axis=0)
-        return total
-
-    def dense_rows(self, rows: Array) -> Array:
-        """A dense float64 copy of the rows with these indices, without the constant."""
-        panel = np.zeros((len(rows), self.n_columns - 1))
-        kernels.densify(self.compiled, rows, panel)
-        return panel
 
     def gram(self, weights: Array, rough: bool = False) -> Array:
         """Xᵀ·diag(weights)·X: from each row's pairs of entries, or by BLAS if that is cheaper.
@@ -199,12 +238,6 @@ class SparseMatrix(StoredMatrix):
         gram: Array = half + half.T
         np.fill_diagonal(gram, half.diagonal())
         return gram
-
-    def _time_slices(self, operand: Array) -> Iterator[tuple[slice, SparseRows]]:
-        """Ranges of rows for a product with this operand. Ctrl-C is noticed between them."""
-        cost = self.pass_cost * score_cost_factor(math.prod(operand.shape[1:]))
-        for rows in time_slices(self.n_rows, cost):
-            yield rows, self.compiled._replace(indptr=self.indptr[rows.start : rows.stop + 1])
 
     @lazy
     def _sparse_gram_cost(self) -> float:
@@ -229,12 +262,6 @@ class SparseMatrix(StoredMatrix):
         )
         largest, is_sorted = zip(*results, strict=True)
         return int(max(largest)), all(is_sorted)
-
-    def _slots(self, columns: Array) -> Array:
-        """For each stored column, its position in `columns`, or -1."""
-        slots = np.full(len(self.centre), -1, np.int32)
-        slots[columns] = np.arange(len(columns))
-        return slots
 
     def _extremes(self, columns: Array) -> tuple[Array, Array]:
         """The least and greatest value in each of these columns, with missing entries as 0."""

@@ -1,4 +1,4 @@
-"""Compiled loops over a CSR matrix X, for `SparseMatrix`, which allocates their outputs.
+"""Compiled loops over a matrix X of compressed rows, whose class allocates their outputs.
 
 `rows` holds X's arrays, and offers `dot` (set an array to one row's *scores* x·w, of which there
 may be one for each class) and `axpy` (add a multiple of one row to the weights). X has a last
@@ -12,7 +12,7 @@ import numpy as np
 
 from thalweg._runtime._compile import kernel
 from thalweg._runtime._types import Array
-from thalweg.matrix._matrix import apply_curvature
+from thalweg.matrix._matrix import CompiledRows, apply_curvature
 from thalweg.matrix._sparse_rows import SparseRows
 
 # Numba makes a float of an unsigned plus a signed integer, so steps must be unsigned too.
@@ -63,14 +63,14 @@ def extremes(rows: SparseRows, slots: Array, lowest: Array, highest: Array, coun
 
 
 @kernel
-def matvec(rows: SparseRows, w: Array, scores: Array) -> None:
+def matvec(rows: CompiledRows, w: Array, scores: Array) -> None:
     """Set scores = Xw."""
     for i in range(len(scores)):
         rows.dot(i, w, scores[i], None, None)  # Rows come in order, and there is no threshold.
 
 
 @kernel
-def rmatvec(rows: SparseRows, r: Array, total: Array) -> None:
+def rmatvec(rows: CompiledRows, r: Array, total: Array) -> None:
     """Add Xᵀr to `total`."""
     for i in range(len(r)):
         if total.ndim > 1 or r[i, 0] != 0:  # r is 0 for every row beyond a hinge loss's margin.
@@ -79,7 +79,7 @@ def rmatvec(rows: SparseRows, r: Array, total: Array) -> None:
 
 @kernel
 def sandwich(
-    rows: SparseRows, diagonal: Array, coupling: Array | None, v: Array, r: Array, total: Array
+    rows: CompiledRows, diagonal: Array, coupling: Array | None, v: Array, r: Array, total: Array
 ) -> None:
     """Add Xᵀ(D(Xv)) to `total`, reading each row once. `r` is scratch for one row's scores.
 
@@ -95,13 +95,13 @@ def sandwich(
 
 
 @kernel
-def column_squares(rows: SparseRows, weights: Array, total: Array) -> None:
+def column_squares(rows: CompiledRows, weights: Array, total: Array) -> None:
     """Add Σᵢ weights[i]·X[i, j]² to total[j], for each stored column j."""
     for i in range(len(weights)):
         if total.ndim > 1 or weights[i, 0] != 0:
             for p in rows.entries(i):
-                square = np.float64(rows.data[p]) ** 2
-                j = rows.indices[p]
+                j, value = rows.entry(i, p)
+                square = np.float64(value) ** 2
                 if total.ndim == 1:
                     total[j] += weights[i, 0] * square
                 else:
@@ -153,14 +153,14 @@ def copy_rows(rows: SparseRows, chosen: Array, data: Array, indices: Array) -> N
 
 @kernel
 def copy_columns(
-    rows: SparseRows, slots: Array, data: Array, indices: Array, indptr: Array
+    rows: CompiledRows, slots: Array, data: Array, indices: Array, indptr: Array
 ) -> None:
     """Copy the columns that have a slot into new CSR arrays, which have one spare entry."""
     q = np.uint64(0)
     for i in range(len(indptr) - 1):
         for p in rows.entries(i):
-            slot = slots[rows.indices[p]]
-            data[q] = rows.data[p]
+            j, data[q] = rows.entry(i, p)
+            slot = slots[j]
             indices[q] = slot
             # An unwanted entry is overwritten by the next one. A branch would be slower.
             q += np.uint64(slot >= 0)
@@ -168,8 +168,9 @@ def copy_columns(
 
 
 @kernel
-def densify(rows: SparseRows, chosen: Array, panel: Array) -> None:
+def densify(rows: CompiledRows, chosen: Array, panel: Array) -> None:
     """Copy the chosen rows into a dense `panel` of zeros, without the constant."""
     for line in range(len(chosen)):
         for p in rows.entries(chosen[line]):
-            panel[line, rows.indices[p]] = rows.data[p]
+            j, value = rows.entry(chosen[line], p)
+            panel[line, j] = value

@@ -34,10 +34,11 @@ _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 _CACHE_LINE = np.uint64(8)  # In float64 values.
 # More weights than this do not fit in the level-2 cache, and prefetching them then makes a pass
 # twice as fast.
-_CACHED_WEIGHTS = 2**17
+CACHED_WEIGHTS = 2**17
 # How many cache lines of weights to prefetch ahead: enough to hide memory's latency, and few enough
 # for the level-1 cache.
 _LINES_AHEAD = 128
+_ENTRIES_AHEAD = np.uint64(24)  # The same, for a loop that writes two lines for each entry.
 
 
 @compiled_methods
@@ -74,6 +75,10 @@ class SparseRows(NamedTuple):
         """The column and the value at a position."""
         return self.indices[position], self.data[position]
 
+    def column_ahead(self, i: int, position: int) -> int:
+        """A column that a loop over all entries will soon meet, some way past this position."""
+        return self.indices[min(position + _ENTRIES_AHEAD, self.indptr[-1] - _ONE)]  # type: ignore[no-any-return]
+
     def count_columns(self, i: int, counts: Array, seen: Array, n_seen: int) -> int:
         """Add 1 to `counts` for each of row i's columns.
 
@@ -97,7 +102,7 @@ class SparseRows(NamedTuple):
         soft-thresholded by it first.
         """
         ahead = self.weight_prefetcher(i, i + 1 if upcoming is None else upcoming.next, len(out))
-        cold = w.size > _CACHED_WEIGHTS
+        cold = w.size > CACHED_WEIGHTS
         if upcoming is not None:
             prefetch(self.indptr, upcoming.later)
         if w.ndim == 1:
@@ -121,7 +126,7 @@ class SparseRows(NamedTuple):
         `cold` says that those weights may not be in the cache, and that rows come in order.
         """
         ahead = self.weight_prefetcher(i, i + 1, len(factors))
-        cold = cold and w.size > _CACHED_WEIGHTS
+        cold = cold and w.size > CACHED_WEIGHTS
         if w.ndim == 1:
             self.axpy_vector(i, factors[0], w, ahead, cold)
         elif len(factors) < LANES:

@@ -18,13 +18,18 @@ from thalweg.matrix._matrix import read_only
 _MOST_DENSITY = 0.15  # At this fraction of non-zeros, the copy takes up to 0.3 of X's memory.
 # A smaller array stays in cache, and Python's overhead dominates its products.
 _LEAST_ENTRIES = 2**19
-_SAMPLE_ROWS = 64  # This many evenly spaced rows are tested first, which rules out most arrays.
+# So many evenly spaced rows and columns are tested first, which rules out most arrays.
+_SAMPLE_ROWS = 64
+_SAMPLE_COLUMNS = 500
 
 
 def sparsify(X: Array, threads: Threads) -> Any:
     """A CSR copy of X if it is large and sparse enough to repay the cost, and otherwise X."""
     n_rows = len(X)
-    if X.size < _LEAST_ENTRIES or np.mean(X[:: 1 + n_rows // _SAMPLE_ROWS] != 0) > _MOST_DENSITY:
+    if X.size < _LEAST_ENTRIES:
+        return X
+    sample = X[:: 1 + n_rows // _SAMPLE_ROWS, :: 1 + X.shape[1] // _SAMPLE_COLUMNS]
+    if np.mean(sample != 0) > _MOST_DENSITY:
         return X
     view = read_only(X)  # Numba then compiles once, whether or not X is writable.
     # A range of rows for each thread. -(-a // b) is a / b, rounded up.

@@ -97,6 +97,7 @@ class _Run:
         self.measured_at = 0  # The last iteration whose gap was measured.
         self.improved_at = 0  # The last iteration at which the criterion saw progress.
         self.trace: list[Progress] = []
+        self.choices: list[str] = []  # Why "auto" took each of its methods.
 
         self.score: float | None = None  # The latest iterate's validation score.
         self.top_score = math.nan  # The best validation score,
@@ -118,6 +119,9 @@ class _Run:
         # The loop assigns each iterate to the attribute, where the other methods read it.
         for self.latest in self.solver.iterate(self.latest):  # noqa: B020
             self.n_iter += 1
+            if self.latest.choice:
+                self.choices.append(self.latest.choice)
+                self.improved_at = self.n_iter  # The new method is not to blame for a stall.
             self.interruption.has_model = True  # Tells the handler that there is a result to keep.
             if limit := self._limit():
                 return self._measure(last=True) or limit
@@ -158,6 +162,7 @@ class _Run:
             n_passes=last.passes,
             seconds=last.seconds,
             trace=tuple(self.trace),
+            choice=" ".join(self.choices) or None,
         )
 
     @property
@@ -211,15 +216,20 @@ class _Run:
         guess = self.latest.gap_guess
         if guess is None or control.measure_always:
             return True
-        if control.measure_if_cheap and self.latest.cheap_bound:  # Its bound reads no data.
+        if control.measure_if_cheap and self.latest.cheap_bound:  # Its bound takes little time.
             return True
         if control.validation and not (self.criterion.certified or self.criterion.is_costly):
             # Validation puts every iterate in the trace, with a gap. A proven (`certified`) bound
             # from an earlier iterate still holds, but an estimate would be out of date.
             return True
         is_overdue = self.n_iter >= max(_FIRST_CHECK, _CHECK_GROWTH * self.measured_at)
-        # `is_promising`: the guess is small enough that the run may have converged.
-        return is_overdue or self.criterion.is_promising(guess)
+        value = self.latest.value_guess
+        if is_overdue and not self.latest.is_guess_trusted:
+            return True
+        # Otherwise the guess must be small enough that the run may have converged.
+        if value is None:
+            return self.criterion.is_promising(guess)
+        return self.criterion.is_within_target(guess, value)
 
     def _measure(self, last: bool = False) -> Reason | None:
         """Measure and record the latest iterate. Return a reason to stop, if there is one.

@@ -113,7 +113,8 @@ class DualityGapCriterion(StoppingCriterion):
                 self._prove(Iterate(self.point))  # The model without features may be optimal.
         else:
             self._bound = self._estimate(point, iterate.gap_estimate, decrease, last)
-        if decrease >= -self._bound.rounding:  # On a tie within rounding, take the later point.
+        # On a tie within rounding take the later point, unless f is 0, which nothing can beat.
+        if decrease >= (-self._bound.rounding if self.value else 0.0):
             self.point = point
         if iterate.gap_guess and iterate.gap_guess < math.inf:
             self._guess_error = self.gap / iterate.gap_guess
@@ -125,6 +126,13 @@ class DualityGapCriterion(StoppingCriterion):
     def is_promising(self, guess: float) -> bool:
         """Whether the solver's guess of the gap, corrected by its last error, meets the target."""
         return guess * self._guess_error <= self._expected_target
+
+    def is_within_target(self, guess: float, value: float) -> bool:
+        """`is_promising`, against the target that this value would set."""
+        scale = abs(value + self.baseline)
+        if not self.baseline:
+            scale = min(scale, self._null_value - value)
+        return guess * self._guess_error <= max(self._tol * scale, self._rounding)
 
     def stop_reason(self, n_iter: int) -> Reason | None:
         """The reason to stop after `n_iter` iterations, or None to go on."""

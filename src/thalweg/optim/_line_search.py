@@ -233,6 +233,8 @@ class StrongWolfe(LineSearch):
     """
 
     name = "wolfe"
+    noise: ClassVar[float] = _CANCELLATION_NOISE  # Values that differ by less count as equal.
+    max_trials: ClassVar[int] = _MAX_TRIALS
 
     decrease: float = 1e-4
     curvature: float = 0.9
@@ -243,14 +245,14 @@ class StrongWolfe(LineSearch):
         check_between("decrease", self.decrease, 0, self.curvature)
 
     def _search(self, origin: Trial, ray: Ray, step: float) -> Trial:
-        noise = _CANCELLATION_NOISE * abs(origin.value)
+        noise = self.noise * abs(origin.value)
         # An acceptable step lies between `low`, where φ still falls, and `high`, once there is one.
         previous_low = low = origin
         high = None
         widths = [math.inf, math.inf]  # The bracket's width after each trial.
-        for _ in range(_MAX_TRIALS):
+        for _ in range(self.max_trials):
             trial = ray(step)
-            decreases = _decreases(origin, trial, self.decrease, _CANCELLATION_NOISE)
+            decreases = _decreases(origin, trial, self.decrease, self.noise)
             is_lowest = decreases and trial.value <= low.value + noise
             is_flat = abs(trial.slope) <= -self.curvature * origin.slope  # The curvature condition.
             # The best step may be at a corner of a projected path, where no step meets the

@@ -37,6 +37,9 @@ class Trait(enum.Enum):
     Each value completes the error message "The solver ... needs ...".
     """
 
+    # Enum's own hash is written in Python, and sets of traits are tested often.
+    __hash__ = object.__hash__
+
     LINEAR = "a linear model"
     SMOOTH = "a differentiable loss"
     FEW_WEIGHTS = f"at most {MAX_HESSIAN_SIZE:,} weights"
@@ -45,6 +48,7 @@ class Trait(enum.Enum):
     UNIFORM_PENALTY = "the l2 penalty, l1 or elasticnet, without penalty weights or bounds"
     ROW_ACCESS = "all rows in memory, each as one term of the loss"
     PIECEWISE = "a piecewise linear or quadratic loss"
+    KINKED = "a piecewise linear loss of one score"
     QUADRATIC = "a quadratic objective"
     FINITE_SUM = "a sum of terms that it can sample"
     PROXIMAL = "terms on which a plain step can be proximal"
@@ -161,6 +165,10 @@ class Point(ABC):
             )
 
         return trial
+
+    def ray_to(self, other: "Point") -> Ray:
+        """The objective on the line from this point through another, which it reaches at step 1."""
+        return self.along(other.w - self.w)
 
     def radial_ray(self) -> Ray | None:
         """The objective along w itself, t ↦ f(w + t·w), or None if it is not worth a search.
@@ -291,6 +299,11 @@ class Objective(ABC):
     def resolution(self) -> float:
         """The relative change of w that a finite-difference gradient cannot see. 0 if exact."""
         return 0.0
+
+    @property
+    def prefers_whole_steps(self) -> bool:
+        """Whether a Newton step near the optimum is best taken whole, without a line search."""
+        return False
 
     @property
     def n_terms(self) -> int:

@@ -114,6 +114,9 @@ class Report:
     separating : list of int or None
         If only some rows are separable, the indices of the features whose weights grow without
         limit, the chief one first.
+    choice : str or None
+        For a linear model under `solver="auto"`, which methods it chose and why, in words. With
+        several problems, as in one-vs-rest, it is that of the one with the largest gap.
 
     Examples
     --------
@@ -137,3 +140,4 @@ class Report:
     approximation: str | None = field(default=None, repr=False)
     n_rounds: int | None = field(default=None, repr=False)
     separating: list[int] | None = field(default=None, repr=False, hash=False)
+    choice: str | None = field(default=None, repr=False)

@@ -9,6 +9,7 @@ from thalweg.matrix._matrix import UpcomingRows
 # Prefetch this many rows ahead: far enough to hide the latency of memory, and near enough for the
 # data to stay in cache.
 _AHEAD = 4
+_RUN = 8  # A cache line holds so many rows' targets, or dual variables.
 
 
 @kernel  # Compiled by Numba. `inline` and `jitable` let such a loop call a function.
@@ -23,6 +24,25 @@ def shuffle(order: Array, seed: Array) -> None:
         # The top 52 bits make a uniform number in [0, 1), which picks one of 0, ..., position.
         other = int(np.int64(bits >> np.uint64(12)) * 2.0**-52 * (position + 1))
         order[position], order[other] = order[other], order[position]
+    seed[0] = state
+
+
+@kernel
+def shuffle_runs(order: Array, seed: Array) -> None:
+    """Permute `order` in runs of eight, and within each run. Any last few items stay in place.
+
+    Neighbouring rows share cache lines, so a sweep in this order waits far less for memory, and two
+    threads seldom write to the same line (Ioannou, Dünner and Parnell, 2019).
+    """
+    state = seed[0]
+    for run in range(1, len(order) // _RUN):
+        state, bits = _splitmix(state)
+        other = int(np.int64(bits >> np.uint64(12)) * 2.0**-52 * (run + 1))
+        flips = np.int64(bits) & (_RUN - 1)  # Flipping these bits of a position permutes the run.
+        for k in range(_RUN):
+            ours = run * _RUN + k
+            theirs = other * _RUN + (k ^ flips)
+            order[ours], order[theirs] = order[theirs], order[ours]
     seed[0] = state
 
 

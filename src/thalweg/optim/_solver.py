@@ -39,7 +39,18 @@ class Iterate:
     bound_point: Point | None = None
     """A point to take the lower bound from, of another objective that is nowhere above f."""
     cheap_bound: bool = False
-    """Whether the bound would read no data, and so is worth computing for a progress display."""
+    """Whether the bound reads little or no data, and so is worth it for a progress display."""
+    value_guess: float | None = None
+    """About the point's value, from which the driver can tell how small the gap must be."""
+    is_guess_trusted: bool = False
+    """Whether the driver is to rely on the guesses alone. The solver must then end if it stalls."""
+    choice: str | None = None
+    """Why "auto" has turned to the method that made this iterate, if it just has."""
+
+    @property
+    def value(self) -> float:
+        """The point's value, or the solver's guess of it, which spares evaluating the point."""
+        return self.point.value if self.value_guess is None else self.value_guess
 
 
 @public("thalweg.solvers")
@@ -84,4 +95,4 @@ class Solver(ABC):
     def missing_traits(cls, objective: Objective) -> list[Trait]:
         """What the method needs and this objective lacks, in the order of `Trait`."""
         missing = cls.needs - objective.traits
-        return [trait for trait in Trait if trait in missing]
+        return [trait for trait in Trait if trait in missing] if missing else []

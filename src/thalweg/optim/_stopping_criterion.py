@@ -51,6 +51,10 @@ class StoppingCriterion(ABC):
         """Whether a solver's guess of f - f* is small enough for the gap to be worth measuring."""
         return True
 
+    def is_within_target(self, guess: float, value: float) -> bool:
+        """`is_promising`, for a solver that also knows about what value it has reached."""
+        return self.is_promising(guess)
+
     def refresh(self) -> None:
         """Recompute the best point from scratch, since incremental updates build up rounding."""
         self.point = self.point.recomputed()

@@ -46,10 +46,13 @@ class Penalty:
 
     @property
     def has_l1(self) -> bool:
-        return bool(np.count_nonzero(self.lasso))
+        lasso = self.lasso
+        return bool(lasso if isinstance(lasso, float) else np.count_nonzero(lasso))
 
     @property
     def is_bounded(self) -> bool:
+        if isinstance(self.lower, float) and isinstance(self.upper, float):
+            return math.isfinite(self.lower) or math.isfinite(self.upper)
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 
     @property

@@ -11,6 +11,7 @@ from thalweg.models.kernel._block_ascent import BlockAscent
 from thalweg.models.kmeans._lloyd import Lloyd, MiniBatchLloyd
 from thalweg.models.linear.solvers._augmented_lagrangian import AugmentedLagrangian
 from thalweg.models.linear.solvers._dual_ascent import DCA, SDCA
+from thalweg.models.linear.solvers._interior_point import InteriorPoint
 from thalweg.models.linear.solvers._proximal import CoordinateDescent, ProxNewton
 from thalweg.models.linear.solvers._qr import QR
 from thalweg.models.ratings._alternating import AlternatingNewton
@@ -63,6 +64,7 @@ __all__ = [
     "FrankWolfe",
     "Goldstein",
     "GradientDescent",
+    "InteriorPoint",
     "LabelSwitching",
     "LineSearch",
     "LinearCG",
@@ -116,6 +118,7 @@ _BUILT_IN = (
     DCA,
     SDCA,
     AugmentedLagrangian,
+    InteriorPoint,
     Subgradient,
     CoordinateDescent,
     ProxNewton,

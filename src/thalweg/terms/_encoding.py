@@ -10,6 +10,7 @@ contrasts. A `Frame` is narwhals' wrapper of a pandas, Polars or Arrow table.
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -17,21 +18,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from thalweg._runtime._cancellation import slices
 from thalweg._runtime._checks import warn_user
 from thalweg._runtime._types import Array
 from thalweg.formats._cardinality import FEW_IDS, FEW_VALUES, ID_FRACTION
-from thalweg.formats._frames import (
-    Frame,
-    as_floats,
-    as_texts,
-    declared_levels,
-    is_categorical,
-    is_text,
-)
+from thalweg.formats._frames import Factor, Frame, as_factor, as_floats, text_columns
+from thalweg.matrix._coded_table import NO_FEATURE, CodedTable, without_codes
 
-# The codes of values that have no indicator of their own.
-_UNSEEN = -1
-_REFERENCE = -2
+_UNSEEN = -2  # The code of a value that training never saw, until it becomes `NO_FEATURE`.
+# Codes are gathered into rows a panel at a time. It should stay in cache, and yet be long enough to
+# hide the time of NumPy's calls.
+_PANEL_CELLS = 2**17
+_LEAST_PANEL_ROWS = 2**11
 
 
 class UnseenCategories(NamedTuple):
@@ -58,7 +56,7 @@ class ColumnStatistics(NamedTuple):
     n_rows: int  # The number of rows with a positive sample weight.
     total_weight: float
     columns: list[str]
-    categories: dict[str, set[str]]  # The values in each column of text.
+    categories: dict[str, list[str]]  # The values in each column of text, perhaps with repeats.
     declared: dict[str, list[str]]  # For each column of a categorical type, any levels it lists.
     # (5, n_numeric). For each numeric column, over its values that are not missing: the total
     # weight, the mean, the sum of squared deviations, the minimum and the maximum. The array is
@@ -66,25 +64,31 @@ class ColumnStatistics(NamedTuple):
     moments: Array
 
     @classmethod
-    def of(cls, frame: Frame, impute: bool, standardize: bool, weights: Array | None) -> Self:
-        """Gather a frame's statistics. `weights` are the rows' sample weights, or None for ones."""
+    def of(
+        cls,
+        frame: Frame,
+        impute: bool,
+        standardize: bool,
+        weights: Array | None,
+        factors: dict[str, Factor] | None = None,
+    ) -> Self:
+        """Gather a frame's statistics. `weights` are the rows' sample weights, or None for ones.
+
+        `factors` are the frame's `text_columns`, if the caller has read them already.
+        """
         if weights is None:
             weights = np.ones(len(frame))
-        has_weight = (weights > 0).tolist()
-        # `is_text` is true of strings and categorical types, and refuses dates and the like.
-        # `as_texts` gives each cell as a string, which is "" for a missing value.
-        texts = [name for name, dtype in frame.schema.items() if is_text(frame, name, dtype)]
-        categories = {
-            name: set(itertools.compress(as_texts(frame[name]), has_weight)) for name in texts
-        }
-        declared = {
-            name: declared_levels(frame[name]) for name in texts if is_categorical(frame[name])
-        }
+        if factors is None:
+            factors = text_columns(frame)
+        n_rows = int(np.count_nonzero(weights))
+        rows = slice(None) if n_rows == len(weights) else np.flatnonzero(weights)
+        categories = {name: factor.found_in(rows) for name, factor in factors.items()}
+        declared = {name: f.declared for name, f in factors.items() if f.declared is not None}
         moments = np.empty(0)
         if impute or standardize:
             numeric = [name for name in frame.columns if name not in categories]
             moments = _moments(_numbers(frame, numeric, impute), weights)
-        return cls(sum(has_weight), weights.sum(), frame.columns, categories, declared, moments)
+        return cls(n_rows, weights.sum(), frame.columns, categories, declared, moments)
 
     def pooled_with(self, other: Self) -> Self:
         """The statistics of both sets of rows, which must have only numeric columns."""
@@ -156,7 +160,7 @@ class Encoding:
                 )
         categories = {}
         for name in first.categories:
-            categories[name] = sorted(set().union(*(part.categories[name] for part in parts)))
+            categories[name] = _sorted_union([part.categories[name] for part in parts])
             _check_repeats(name, categories[name], n_rows, name in first.declared)
         references = {
             name: _reference_level(first.declared.get(name, []), categories[name])
@@ -258,6 +262,15 @@ class Encoding:
 
     def apply_to_block(self, frame: Frame, unseen: list[UnseenCategories]) -> Any:
         """`apply`, with unseen categories added to the list, so that many blocks warn only once."""
+        return without_codes(self.as_codes(frame, unseen, {}))
+
+    def as_codes(
+        self, frame: Frame, unseen: list[UnseenCategories], factors: dict[str, Factor]
+    ) -> Any:
+        """`apply_to_block`, with a `CodedTable` in place of CSR wherever that can say the same.
+
+        `factors` has any of the frame's columns that have been read already.
+        """
         present = {*frame.columns}
         for name in self.columns:
             if name not in present:
@@ -268,32 +281,25 @@ class Encoding:
         if not self.categories:
             return numbers
 
-        # Every row has one entry for each column, so CSR's data and indices are two rectangles.
-        n_rows = len(frame)
-        n_columns = len(self.columns)
-        is_category = np.array([name in self.categories for name in self.columns])
+        is_field = np.array([name in self.categories for name in self.columns])
         edges = np.cumsum([0, *self._widths])  # Where each column's features start.
-        values = np.ones((n_rows, n_columns), numbers.dtype)
-        values[:, ~is_category] = numbers
-        indices = np.tile(edges[:-1], (n_rows, 1))
+        index_type = sparse.get_index_dtype(maxval=self.width)
+        fields = []  # For each column of categories: its cells' levels, and its levels' features.
         averages = []  # Sparse matrices to add to X, for unseen categories.
-        for j in np.flatnonzero(is_category):
+        for j in np.flatnonzero(is_field):
             name = self.columns[j]
-            texts = as_texts(frame[name])
-            codes = self._codes(name, texts)
-            # A cell without an indicator becomes a stored zero, which is removed below.
-            values[:, j] = codes >= 0
-            indices[:, j] = np.where(codes >= 0, edges[j] + codes, 0)
-            is_unseen = codes == _UNSEEN
-            if is_unseen.any():
-                example = texts[is_unseen.argmax()]
+            factor = factors.get(name) or as_factor(frame.get_column(name))
+            features = self._features_of(name, factor.levels, edges[j]).astype(index_type)
+            # The last level is that of the missing cells, whose code is -1. Most columns have none.
+            might_be_unseen = _UNSEEN in features[:-1] or factor.codes.min(initial=0) < 0
+            if might_be_unseen and (is_unseen := (features == _UNSEEN)[factor.codes]).any():
+                example = factor.levels[factor.codes[is_unseen.argmax()]]
                 unseen.append(UnseenCategories(name, example, int(is_unseen.sum())))
                 if name in self.references:
                     averages.append(_average_level(is_unseen, edges[j], edges[j + 1], self.width))
-        indptr = np.arange(n_rows + 1) * n_columns
-        X = sparse.csr_array((values.ravel(), indices.ravel(), indptr), (n_rows, self.width))
-        X.eliminate_zeros()
-        return sum(averages, X)  # X plus all of them.
+            fields.append((factor.codes, np.maximum(features, NO_FEATURE)))
+        table = CodedTable(_code_rows(fields), numbers, edges[:-1][~is_field], is_field, self.width)
+        return sum(averages, table.csr) if averages else table
 
     @property
     def _widths(self) -> list[int]:
@@ -308,12 +314,39 @@ class Encoding:
         reference = self.references.get(name)
         return [value for value in self.categories[name] if value != reference]
 
-    def _codes(self, name: str, texts: list[str]) -> Array:
-        """Each value's index among the column's indicators, or `_REFERENCE`, or `_UNSEEN`."""
-        codes = {value: k for k, value in enumerate(self._indicators(name))}
+    def _features_of(self, name: str, levels: list[str], first: int) -> Array:
+        """Each level's feature, or `NO_FEATURE` for the reference level, or `_UNSEEN`.
+
+        `first` is the column's first feature.
+        """
+        if name not in self.references and levels[:-1] == self.categories[name]:
+            # The column lists just the model's categories, in order, and then "" for missing cells.
+            missing = first if levels[0] == "" else _UNSEEN
+            return np.append(np.arange(first, first + len(levels) - 1), missing)
+        features = dict(zip(self._indicators(name), itertools.count(first)))
         if name in self.references:
-            codes[self.references[name]] = _REFERENCE
-        return np.fromiter(map(codes.get, texts, itertools.repeat(_UNSEEN)), np.intp, len(texts))
+            features[self.references[name]] = NO_FEATURE
+        found = map(features.get, levels, itertools.repeat(_UNSEEN))
+        return np.fromiter(found, np.intp, len(levels))
+
+
+def _sorted_union(lists: list[list[str]]) -> list[str]:
+    """The distinct names, in order. Names that are in order already are not hashed."""
+    names = lists[0] if len(lists) == 1 else list(itertools.chain(*lists))
+    if all(map(operator.lt, names, itertools.islice(names, 1, None))):
+        return list(names)
+    return sorted(set(names))
+
+
+def _code_rows(fields: list[tuple[Array, Array]]) -> Array:
+    """An array of (n_rows, n_fields) features, from each field's (codes, the feature of a code)."""
+    n_rows = len(fields[0][0])
+    rows = np.empty((n_rows, len(fields)), fields[0][1].dtype)
+    height = max(_PANEL_CELLS // len(fields), _LEAST_PANEL_ROWS)
+    for part in slices(n_rows, height):
+        for number, (codes, features) in enumerate(fields):
+            rows[part, number] = features.take(codes[part])
+    return rows
 
 
 def _numbers(frame: Frame, names: list[str], impute: bool) -> Array:

@@ -6,12 +6,14 @@ else. A model v·z + c equals w·x + b for w = v / scales and b = c - w·means. 
 model's coefficients with its intercept, and a row's *score* is w·x + b.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from thalweg._runtime._types import Array
+from thalweg.matrix._coded_table import CodedTable
 from thalweg.terms._encoding import Encoding
 
 
@@ -37,7 +39,9 @@ class Standardizer(NamedTuple):
         return cls(means, scales)
 
     def transform(self, X: Any) -> Any:
-        """A standardised copy of the rows in float64, dense or sparse as X is."""
+        """A standardised copy of the rows in float64, in the form that X has."""
+        if isinstance(X, CodedTable):
+            return replace(X, numbers=(X.numbers - self.means[X.places]) / self.scales[X.places])
         if isinstance(X, np.ndarray):
             return (X - self.means) / self.scales
         centred = sparse.csr_array(X, dtype=np.float64) - self._sparse_means(X.shape[0])

@@ -11,7 +11,7 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import thalweg as tw
-from tests.support import EXACT, STORAGES, csr, exact_in_float32, make, plain_objective
+from tests.support import APPLIES, EXACT, STORAGES, csr, exact_in_float32, make, plain_objective
 
 TIGHT = {"tol": 1e-11}
 
@@ -203,8 +203,12 @@ def test_only_logistic_and_hinge_are_joint():
 
 @pytest.mark.parametrize(
     ("solver", "loss", "kind"),
-    [(solver, "squared_hinge", "multinomial") for solver in EXACT if solver not in ("cg", "qr")]
-    + [("qr", "squared", "multinomial")]
+    [
+        (solver, "squared_hinge", "multinomial")
+        for solver in EXACT
+        if "squared_hinge" in APPLIES[solver]
+    ]
+    + [("qr", "squared", "multinomial"), ("interior-point", "hinge", "hinge")]
     + [("dca", "hinge", "hinge"), ("augmented-lagrangian", "hinge", "hinge")]
     + [("dca", "logistic", "multinomial"), ("lbfgs", "logistic", "multinomial")],
 )

@@ -9,10 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 import thalweg as tw
-from tests.support import EXACT, make, plain_loss
+from tests.support import APPLIES, EXACT, make, plain_loss
 
 
-@pytest.mark.parametrize("solver", EXACT)
+@pytest.mark.parametrize("solver", [name for name in EXACT if "squared" in APPLIES[name]])
 @pytest.mark.parametrize("C", [1e-7, 1.0])
 def test_tol_is_relative_to_both_f_and_the_gain_over_the_null_model(solver, C):
     X, y = make(n=200)

@@ -246,7 +246,7 @@ class BaseLinearClassifier(Classifier, LinearModel):
         scores = np.empty((len(rows.weights), len(self.coef_)))
         for held, solutions in calibration.cross_fits(plan, problem_list, order, fit.threads):
             model._set_solutions(solutions)
-            scores[held] = model._scores(rows.X[held])
+            scores[held] = model._scores(rows.take(held).X)
 
         weights = np.ones(len(order)) if rows.sample_weight is None else rows.sample_weight[order]
         if self._is_multinomial:  # The probabilities are the softmax of the scores.

@@ -27,7 +27,7 @@ from thalweg._runtime._types import Array, Operator
 from thalweg.matrix._blocked_linalg import blocked_matmul
 from thalweg.matrix._cholesky import inverse_operator
 from thalweg.matrix._matrix import RowCurvature, StoredMatrix, as_2d
-from thalweg.models.linear.objective._hessian import factoring_passes
+from thalweg.models.linear.objective._costs import factoring_passes
 from thalweg.models.linear.objective._objective import LinearPoint
 from thalweg.models.linear.objective._shard import Shard
 from thalweg.optim._conjugate_gradient import conjugate_gradient

@@ -71,6 +71,7 @@ class LinearClassifier(BaseLinearClassifier, SummaryMixin):
     """
 
     _supports_multilabel = True
+    _trains_on_codes = True
     _supports_out_of_core = True  # X may lie on disk or on a Dask cluster.
     _supports_devices = True  # X may be a PyTorch tensor, and the fit may run on a GPU.
 

@@ -67,6 +67,7 @@ class LinearRegressor(BaseLinearRegressor, SummaryMixin):
     Zou and Hastie (2005). Regularization and variable selection via the elastic net.
     """
 
+    _trains_on_codes = True
     _supports_out_of_core = True  # X may lie on disk or on a Dask cluster.
     _supports_devices = True  # X may be a PyTorch tensor, and the fit may run on a GPU.
 

@@ -10,8 +10,13 @@ import math
 
 from thalweg._runtime._memory import FLOAT_BYTES, check_peak_memory
 from thalweg.base._peak_memory import weight_copies
+from thalweg.losses._softmax import Softmax
 from thalweg.matrix._array_api import is_on_device
+from thalweg.matrix._dense import DenseMatrix
 from thalweg.models.linear._problems import Plan
+from thalweg.models.linear.solvers._forecasts import MANY_SCORES, SCORE_COPIES
+from thalweg.optim._auto import Auto
+from thalweg.penalties import L2
 
 # This many copies of all problems' weights exist while they are gathered into `coef_`.
 _COPIES_TO_KEEP = 3
@@ -28,9 +33,11 @@ def check_linear_fit(plan: Plan, n_problems: int, n_threads: int = 1) -> None:
     n_rows = plan.X.n_rows
     # The scores and the loss's first two derivatives in them are each kept at the best point, at
     # the current one and at a trial of the line search.
-    score_copies = 16 if plan.loss.smooth else 22
+    score_copies = SCORE_COPIES if plan.loss.smooth else 22
     if plan.penalty.has_l1:
         score_copies = 24
+    elif _keeps_no_scores(plan):
+        score_copies = 0
 
     # The floats that one problem needs while it is being solved.
     for_weights = weight_copies(plan.solver, plan.penalty.has_l1) * n_weights
@@ -56,3 +63,13 @@ def check_linear_fit(plan: Plan, n_problems: int, n_threads: int = 1) -> None:
     if at_once > 1:
         advice += ", or lower n_jobs"
     check_peak_memory(FLOAT_BYTES * n_floats, what, advice)
+
+
+def _keeps_no_scores(plan: Plan) -> bool:
+    """Whether this is a multinomial fit on dense rows, with very many scores.
+
+    "auto" then takes a panel of rows at a time. It checks the memory again before any other method.
+    """
+    is_l2 = isinstance(plan.penalty, L2) and isinstance(plan.solver, Auto)
+    is_dense = isinstance(plan.X, DenseMatrix) and type(plan.loss) is Softmax
+    return is_l2 and is_dense and plan.X.n_rows * plan.score_shape[0] > MANY_SCORES

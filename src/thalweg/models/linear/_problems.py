@@ -191,9 +191,8 @@ def objective_of(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
     blocks = LocalBlocks(edges, threads, n_scores)
     null_intercept = None if plan.null is None else np.asarray(plan.null[-1])
     f = SolvableLinearObjective.in_memory(whole, plan.penalty, blocks, null_intercept)
-    if plan.null is not None:
-        f = replace(f, null_weights=plan.null[:-1])
-    return replace(f, baseline=plan.baseline)
+    null_weights = None if plan.null is None else plan.null[:-1]
+    return replace(f, null_weights=null_weights, baseline=plan.baseline, tol=plan.control.tol)
 
 
 def solve_all(

@@ -30,8 +30,8 @@ from thalweg.losses._tweedie import LogLinkLoss
 from thalweg.matrix._blocks import Sharded
 from thalweg.matrix._cholesky import inverse_operator
 from thalweg.matrix._matrix import Curvature, RowCurvature
+from thalweg.models.linear.objective._costs import factoring_passes
 from thalweg.models.linear.objective._hessian import (
-    factoring_passes,
     hessian,
     identifiable_part,
     loss_diagonal,
@@ -77,7 +77,7 @@ def separating_columns(
     # The Poisson loss, or a Tweedie loss short of the gamma's power of 2.
     allows_zero_counts = isinstance(f.loss, LogLinkLoss) and f.loss.power < 2
     # `separation_level` is non-zero for the classification losses that never reach 0.
-    if not ((f.loss.separation_level or allows_zero_counts) and np.any(columns < n_features)):
+    if not ((f.loss.separation_level or allows_zero_counts) and (columns < n_features).any()):
         return None
     if len(columns) < f.shape[0] - 1:  # Some features are penalised.
         f = _unpenalised_part(f)

@@ -7,7 +7,6 @@ standard deviations follow all the rows so far. Neither change moves the scores 
 A *score* is x·w + b, and a *chunk* is the X, y and sample weights of one call.
 """
 
-import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ import numpy as np
 from thalweg._runtime._types import Array
 from thalweg.base import _settings as settings
 from thalweg.base._rows import Rows, row_weights
-from thalweg.formats._frames import Frame, as_frame, as_texts
+from thalweg.formats._frames import Frame, as_factor, as_frame
 from thalweg.models.linear._linear_model import LinearModel
 from thalweg.terms._encoding import ColumnStatistics, Encoding
 from thalweg.terms._standardizer import Standardizer
@@ -75,7 +74,7 @@ def update_encoding(
         has_weight = row_weights(chunk.weights, len(frame)) > 0
         categories = {}
         for name, known in old.categories.items():
-            found = itertools.compress(as_texts(frame[name]), has_weight)
+            found = as_factor(frame[name]).found_in(has_weight)
             categories[name] = sorted({*known, *found})
         new = replace(new, categories=categories)
     if statistics is not None:

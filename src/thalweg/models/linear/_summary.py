@@ -214,12 +214,12 @@ class SummaryMixin(LinearModel):
 
         If the errors would mislead or take too long, record the first reason instead.
         """
-        lasso, ridge, *_ = plan.penalty.parts  # The factors on ‖w‖₁ and on ‖w‖²/2.
+        lasso, ridge = map(np.count_nonzero, plan.penalty.parts[:2])  # Weights under l1, and l2.
         stops_early = fit.held_out is not None and self.n_iter_no_change is not None
         is_large = plan.X.n_columns * math.prod(plan.score_shape) > _inference.MAX_WEIGHTS
         reasons = {
-            "the l1 penalty chose its weights from the same rows: use penalty=None": np.any(lasso),
-            "the penalty shrinks the weights toward 0: use penalty=None": np.any(ridge),
+            "the l1 penalty chose its weights from the same rows: use penalty=None": lasso,
+            "the penalty shrinks the weights toward 0: use penalty=None": ridge,
             "a weight near a bound has no normal distribution": self.bounds is not None,
             "this loss is not a likelihood of these targets": not self._is_likelihood(plan.loss),
             "class weights distort the likelihood": getattr(self, "class_weight", None) is not None,

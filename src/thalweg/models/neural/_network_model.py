@@ -38,7 +38,7 @@ from thalweg.base._peak_memory import weight_copies
 from thalweg.base._rows import Rows
 from thalweg.base._settings import row_costs
 from thalweg.base._supervised import Supervised
-from thalweg.formats._frames import Frame
+from thalweg.formats._frames import Factor, Frame
 from thalweg.losses import Loss
 from thalweg.losses._residuals import ResidualLoss
 from thalweg.matrix._array_api import to_device_of, to_host
@@ -144,14 +144,16 @@ class NetworkModel(TabularEstimator, Supervised[Any, NetworkObjective, Array]):
         if not (self.loss == "custom" or self._loss().smooth):
             raise ValueError(f"A network needs a smooth loss, which {self._loss().name} is not.")
 
-    def _learn_encoding(self, X: Any, frame: Frame | None, weights: Any) -> None:
+    def _learn_encoding(
+        self, X: Any, frame: Frame | None, factors: dict[str, Factor], weights: Any
+    ) -> None:
         """Set `encoding_`, which maps a data frame's columns to standardised features.
 
         It is called as the training rows are checked, with their sample `weights`. Under a warm
         start, keep the means and scales that the old network was learned with.
         """
         old = getattr(self, "encoding_", None)
-        super()._learn_encoding(X, frame, weights)
+        super()._learn_encoding(X, frame, factors, weights)
         new = self.encoding_
         # An encoding has `scales` only if it standardises.
         if not (self.warm_start and old and new and old.scales and new.scales):

@@ -20,8 +20,8 @@ import numpy as np
 from thalweg._runtime._public import public
 from thalweg._runtime._types import Array, Operator
 from thalweg.optim._conjugate_gradient import CGIterate, conjugate_gradient
-from thalweg.optim._line_search import NOISE
-from thalweg.optim._objective import Point, Trait
+from thalweg.optim._line_search import NOISE, LineSearch
+from thalweg.optim._objective import Point, Trait, Trial
 from thalweg.optim._solver import Iterate
 from thalweg.optim.batch._descent import TIGHT_WOLFE, Descent
 
@@ -29,6 +29,9 @@ _MAX_CG_STEPS = 500  # The limit for solving one Newton system.
 _MAX_DECADES = 16  # `exploring_decrement` tries steps of 10, 100, ... below 10 to this power.
 # A step that brings f below this fraction of its value began far from the optimum.
 _FAR = 0.995
+_NEAR = 0.01  # A step that predicts a smaller relative decrease is nearly always taken whole.
+_AS_PREDICTED = 0.1  # It is if its gain is within this fraction of the prediction.
+_MEASURABLE = 1e-12  # A smaller relative decrease is lost in the values' rounding errors.
 _FIRST_STRETCH = 0.1  # `_scale_up` first tries to lengthen w by this fraction.
 _MAX_FORCING = 0.25  # The loosest relative tolerance of a CG solve.
 _SOLVED = 1e-6  # A squared residual below this fraction of the decrease ends any CG solve.
@@ -44,14 +47,9 @@ class _NewtonMethod(Descent):
     def iterate(self, start: Iterate) -> Iterator[Iterate]:
         """Yield the point after each step, until none helps. The caller tests convergence."""
         point = start.point
-        search = self._search_for(point.objective)
-        while True:
-            direction = self._direction(point)
-            # The line search gives the point reached, or None if no step helps.
-            moved = search(point, direction) or _full_step(point, direction)
-            if not moved:
-                return
-            point = _scale_up(moved) if moved.value < _FAR * point.value else moved
+        search = None if self.search is None else self._search_for(point.objective)
+        while moved := take_newton_step(point, self._direction(point), search):
+            point = moved
             yield Iterate(point)
 
 
@@ -111,6 +109,44 @@ class NewtonCG(_NewtonMethod):
 
     def _direction(self, point: Point) -> Array:
         return newton_step(point, point.hvp, point.preconditioner()).x
+
+
+def take_newton_step(
+    point: Point, direction: Array, search: LineSearch | None = None
+) -> Point | None:
+    """The point reached along a Newton direction, or None if no step helps.
+
+    Without a `search`, the default for the objective is taken.
+    """
+    if search is None:
+        if moved := _confident_step(point, direction):
+            return moved
+        search = Newton()._search_for(point.objective)
+    moved = search(point, direction) or _full_step(point, direction)
+    if moved and moved.value < _FAR * point.value:
+        return _scale_up(moved)
+    return moved
+
+
+def _confident_step(point: Point, direction: Array) -> Point | None:
+    """Try the whole step first, if a linear model is near its optimum. Otherwise return None.
+
+    A line search would update the scores X·w, which must then be computed afresh for the proof.
+    This computes them afresh at once, and searches only if the gain is not as predicted.
+    """
+    f = point.objective
+    if not f.prefers_whole_steps:
+        return None
+    predicted = -float(point.gradient @ direction) / 2
+    limit = 1.0 if Trait.QUADRATIC in f.traits else _NEAR
+    if not _MEASURABLE * point.value < predicted <= limit * point.value:
+        return None
+    moved = point.moved(direction)
+    if abs((point.value - moved.value) / predicted - 1) <= _AS_PREDICTED:
+        return moved
+    origin = Trial(0.0, point.value, lambda: -2 * predicted, lambda: point)
+    trial = TIGHT_WOLFE._search(origin, point.ray_to(moved), 1.0)
+    return trial.point() if trial.step else None
 
 
 def _full_step(point: Point, step: Array) -> Point | None:

@@ -26,6 +26,7 @@ from thalweg._runtime._lazy import lazy
 from thalweg._runtime._threads import Threads
 from thalweg._runtime._types import Array
 from thalweg.losses import Loss, Squared
+from thalweg.losses._piecewise import Piecewise
 from thalweg.matrix._array_api import is_on_device
 from thalweg.matrix._blocks import Blocks, LocalBlocks, Sharded, reads_rows
 from thalweg.matrix._columns import ColumnCache, make_column_cache
@@ -37,6 +38,7 @@ from thalweg.penalties._penalty import NoPenalty, Penalty, PerWeightPenalty
 
 # With more unpenalised weights no bound is proven, since each proof factors their Hessian.
 _MAX_UNPENALISED = 2000
+_NEGLIGIBLE_SHARE = 1e-3  # Of the gap at which a run ends.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,7 @@ class BaseLinearObjective(Objective):
     # loss are rounded. In such a copy this is the original, whose cached values it shares.
     unsmoothed: "BaseLinearObjective | None" = None
     counter: PassCounter = field(default_factory=PassCounter)
+    tol: float = 0.0  # The relative gap that the run is to prove, if that is known.
 
     @classmethod
     def in_memory(
@@ -89,12 +92,12 @@ class BaseLinearObjective(Objective):
             whole=whole if whole.loss.rowwise and isinstance(X, StoredMatrix) else None,
         )
 
-    @property
+    @lazy
     def size(self) -> int:
         """The number of weights, with the intercepts."""
         return math.prod(self.shape)
 
-    @property
+    @lazy
     def n_scores(self) -> int:
         """The number of scores in a row: 1, or for example one for each class."""
         return self.size // self.shape[0]
@@ -120,7 +123,7 @@ class BaseLinearObjective(Objective):
         """The indices of the rows whose cost is not 0. Each is one term of the finite sum."""
         return np.flatnonzero(self.rows.costs)
 
-    @property
+    @lazy
     def penalised(self) -> slice:
         """The part of the flat weights that `penalty` sees: all but any fitted intercepts."""
         return slice(None if self.null_intercept is None else -self.n_scores)
@@ -183,7 +186,7 @@ class BaseLinearObjective(Objective):
         n_unpenalised = len(self.unpenalised_columns)
         is_penalised = n_unpenalised < self.shape[0] - 1
         unconstrained = not (penalty.has_l1 or penalty.is_bounded)
-        is_ridge = unconstrained and np.all(penalty.ridge == 1)
+        is_ridge = unconstrained and not np.count_nonzero(penalty.ridge != 1)
         uniform_l1 = not isinstance(penalty, PerWeightPenalty) and penalty.lasso > 0
         has_rows = self.whole is not None
         holds = {
@@ -195,6 +198,7 @@ class BaseLinearObjective(Objective):
             Trait.UNIFORM_PENALTY: is_ridge or uniform_l1,
             Trait.ROW_ACCESS: has_rows,
             Trait.PIECEWISE: self.loss.piecewise,  # It is piecewise linear or quadratic.
+            Trait.KINKED: isinstance(self.loss, Piecewise) and not self.loss.smooth,
             Trait.QUADRATIC: isinstance(self.loss, Squared),
             Trait.FINITE_SUM: has_rows,  # Stochastic solvers can sample its terms.
             Trait.PROXIMAL: has_rows,  # Their steps can apply the penalty's proximal map.
@@ -215,10 +219,21 @@ class BaseLinearObjective(Objective):
         classified correctly, so scaling w up lowers every loss. That needs no penalty, and bounds
         that allow the scaling (`is_conic`).
         """
-        if self.penalty.has_l1 or np.any(self.penalty.ridge) or not self.penalty.is_conic:
+        if self.penalty.has_l1 or np.count_nonzero(self.penalty.ridge) or not self.penalty.is_conic:
             return 0.0
         # A row whose loss is below `separation_level` is classified correctly.
         return self.loss.separation_level * self.profile.min_cost
+
+    @lazy
+    def null_value(self) -> float:
+        """f at the null model."""
+        return self.null.value
+
+    def negligible(self, value: float) -> float:
+        """An allowance for rounding that is not worth reducing, at a point of this value."""
+        if not self.tol or self.baseline:
+            return 0.0
+        return _NEGLIGIBLE_SHARE * self.tol * max(min(value, self.null_value - value), 0.0)
 
     def weighted_rmatvec(self, dual: Dual) -> Array:
         """Xᵀ(costs·dual) as a flat vector, where `dual` has an entry for each score of each row."""
@@ -227,13 +242,23 @@ class BaseLinearObjective(Objective):
 
     def scale_costs(self, factor: float) -> Self:
         """This objective with C multiplied by `factor`."""
-        min_cost = factor * self.profile.min_cost
-        stiffness = factor * self.profile.stiffness  # The mean of cost·‖x‖².
         return replace(
             self,
             shards=self.blocks.map(Shard.scale_costs, self.shards, factor),
-            profile=self.profile._replace(min_cost=min_cost, stiffness=stiffness),
+            profile=self.profile.scale_costs(factor),
             whole=self.whole and self.whole.scale_costs(factor),
+        )
+
+    def on_matrix(self, X: StoredMatrix) -> Self:
+        """This objective with other features for the same rows. The penalty must be uniform."""
+        whole = replace(self.rows, X=X)
+        return replace(
+            self,
+            shards=self.blocks.scatter(whole),
+            shape=(X.n_columns, *self.shape[1:]),
+            profile=DataProfile.of(whole),
+            whole=whole,
+            counter=PassCounter(self.counter, X.pass_cost / self.profile.pass_cost),
         )
 
     def terms_costing(self, n_vectors: int) -> float:
@@ -249,7 +274,8 @@ class BaseLinearObjective(Objective):
 
         Their costs are multiplied by n_terms/len(terms), and the penalty stays whole.
         """
-        part = self.rows.take(self.weighted_rows[terms], self.n_terms / len(terms))
+        rows = terms if self.n_terms == self.profile.n_rows else self.weighted_rows[terms]
+        part = self.rows.take(rows, self.n_terms / len(terms))
         blocks = LocalBlocks([0, len(terms)], Threads(1))
         return replace(
             self,

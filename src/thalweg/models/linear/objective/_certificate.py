@@ -34,6 +34,7 @@ from thalweg.penalties._penalty import soft_threshold_array
 
 _MAX_REBALANCINGS = 20  # One suffices near the optimum.
 _NEGLIGIBLE = 0.01  # An allowance below this fraction of the duality gap is not worth refining.
+_WIDENING = 50  # Saving a pass may cost the bound so many times the objective's `negligible`.
 # The bound 0, with an allowance of 0: neither a loss nor a penalty is ever negative.
 _TRIVIAL = LowerBound(0.0, 0.0)
 
@@ -89,14 +90,19 @@ def _general_bound(point: BaseLinearPoint, dual: Dual) -> LowerBound:
     f = point.objective
     states, loss = point.evaluation  # Each block's scores and slopes, and Σ c·loss.
     abs_sum, norm_sum = f.blocks.sum(_dual_sums, f.shards, dual)
+    v = None
     if len(f.unpenalised_columns):
         # A u for which v is 0 in those columns too, and the scores at which it is the slopes.
         dual, (states, loss) = make_feasible(point, dual)
     else:
-        dual = balance_dual(f, dual, summation_error(f.profile.n_rows) * abs_sum)
-        if dual is None:
+        balanced = balance_dual(f, dual, summation_error(f.profile.n_rows) * abs_sum)
+        if balanced is None:
             return _TRIVIAL
-    v = -_weighted_rmatvec(point, dual)
+        if dual is point.slopes and balanced is not dual:
+            v = _widened_gradient(point, balanced)
+        dual = balanced
+    if v is None:
+        v = -_weighted_rmatvec(point, dual)
     if f.null_intercept is not None and not len(f.unpenalised_columns):
         v[-f.n_scores :] = 0  # Balancing has left only rounding there.
 
@@ -131,6 +137,23 @@ def _general_bound(point: BaseLinearPoint, dual: Dual) -> LowerBound:
             rounding = _allowance(point, sizes, dual, abs_sum, norm_sum, lower)
             best = LowerBound(lower, rounding + float(np.abs(v_error) @ sizes[active]))
     return best
+
+
+def _widened_gradient(point: BaseLinearPoint, balanced: Dual) -> Array | None:
+    """A stand-in for v that needs no new reading of X, or None if it would loosen the bound.
+
+    Balancing has moved the slopes by δ, and so each entry of v by at most Σ c·|δ|·‖x‖. A uniform
+    penalty's conjugate grows with the size of each entry, so the bound holds if all are widened by
+    that much. It then loses about that much times ‖w‖₁.
+    """
+    f = point.objective
+    if not ({Trait.UNIFORM_PENALTY, Trait.ROW_ACCESS} <= f.traits and f.negligible(point.value)):
+        return None
+    width = f.blocks.sum(_move_size, f.shards, point.slopes, balanced)
+    l1_norm = float(np.abs(point.w[f.penalised]).sum())
+    if not width * l1_norm < _WIDENING * f.negligible(point.value):
+        return None
+    return -point.loss_gradient - np.copysign(width, point.loss_gradient)
 
 
 def best_scaled_bound(loss_part: float, conjugate: float) -> float:
@@ -203,7 +226,8 @@ def _allowance(
     precision = summation_error(f.profile.n_rows)
     sizes = point.value + abs_sum * float(np.abs(w[-f.n_scores :]).max())
     products = float(np.linalg.norm(w[f.penalised])) * norm_sum
-    if 2 * precision * products > _NEGLIGIBLE * (point.value - lower):
+    harmless = max(_NEGLIGIBLE * (point.value - lower), f.negligible(point.value))
+    if 2 * precision * products > harmless:
         # ‖x‖·‖w‖ is loose if large columns have small weights. So also try Cauchy and Schwarz's
         # inequality in each column: Σ c·|u|·|x| ≤ √(Σ c·x²)·√(Σ c·u²).
         weights = as_2d(np.abs(w).reshape(f.shape))
@@ -219,6 +243,8 @@ def _dual_sums(shard: Shard, dual: Array) -> tuple[float, float]:
     """`abs_sum` = Σ c·|u|, and `norm_sum` = Σ c·|u|·‖x‖, which is at least ‖Xᵀ(cu)‖."""
     sizes = np.abs(dual)
     norm_sum = (shard.costs * shard.X.norms) @ sizes
+    if dual.ndim == 1:
+        return float(shard.costs @ sizes), float(norm_sum)
     return float(np.sum(shard.costs @ sizes)), float(np.linalg.norm(norm_sum))
 
 
@@ -236,6 +262,11 @@ def _balancing_terms(
     move = balanced - dual
     w_dot_e = shard.inner(move, state.scores - intercept)
     return shard.dual_value(balanced), w_dot_e, _dual_sums(shard, move)[1]
+
+
+def _move_size(shard: Shard, dual: Array, balanced: Array) -> float:
+    """A bound on the norm of Xᵀ(cδ), for the move δ from `dual` to `balanced`."""
+    return _dual_sums(shard, balanced - dual)[1]
 
 
 def _squared_norms(shard: Shard, dual: Array) -> Array:

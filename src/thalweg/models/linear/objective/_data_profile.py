@@ -8,7 +8,7 @@ is one block of rows, with its X and costs.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class DataProfile(NamedTuple):
     pass_cost: float  # The time of one product with X, estimated in nanoseconds on one core.
     gram_cost: float  # The time of forming XᵀDX for a diagonal D, in those units.
     min_cost: float  # The least non-zero cost of a row.
+    total_cost: float
     # The mean of cost·‖x‖² over the rows whose cost is not 0. The higher it is, the more epochs
     # dual methods need.
     stiffness: float
@@ -45,6 +46,7 @@ class DataProfile(NamedTuple):
             X.pass_cost,
             X.gram_cost,
             float(costs.min() or costs[costs > 0].min(initial=np.inf)),  # Mask only if some are 0.
+            float(costs.sum()),
             float(costs @ X.squared_norms) / (n_weighted or 1),  # 0 if no row has a cost.
             math.sqrt(X.squared_norms.max()),
             (centred, X.centre[centred]),
@@ -53,16 +55,23 @@ class DataProfile(NamedTuple):
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
         """The profile of all rows, from each block's own. The blocks share their centres."""
-        n_rows, n_weighted, pass_cost, gram_cost, min_cost, stiffness, max_norm, offsets = zip(
-            *parts, strict=True
-        )
+        each: Any = cls._make(zip(*parts, strict=True))  # Each field has an item for each block.
         return cls(
-            sum(n_rows),
-            sum(n_weighted),
-            sum(pass_cost),
-            sum(gram_cost),
-            min(min_cost),
-            float(np.average(stiffness, weights=n_weighted)),
-            max(max_norm),
-            offsets[0],
+            sum(each.n_rows),
+            sum(each.n_weighted),
+            sum(each.pass_cost),
+            sum(each.gram_cost),
+            min(each.min_cost),
+            sum(each.total_cost),
+            float(np.average(each.stiffness, weights=each.n_weighted)),
+            max(each.max_norm),
+            each.offsets[0],
+        )
+
+    def scale_costs(self, factor: float) -> Self:
+        """The profile with every row's cost multiplied by `factor`."""
+        return self._replace(
+            min_cost=factor * self.min_cost,
+            total_cost=factor * self.total_cost,
+            stiffness=factor * self.stiffness,
         )

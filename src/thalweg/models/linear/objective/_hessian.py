@@ -1,4 +1,4 @@
-"""A linear objective's Hessian, XᵀDX + diag(ridge): forming it, its cost, and preconditioners.
+"""A linear objective's Hessian, XᵀDX + diag(ridge): forming it, and preconditioners.
 
 `ridge` is the l2 penalty's factor on w²/2. A row's *scores* are x·w. D is the *curvature*: the
 loss's second derivatives in the scores, times C and the rows' sample weights. With several scores a
@@ -8,14 +8,9 @@ intercept's.
 
 The rows lie in blocks, each a `Shard`, and D stays with them. `f.blocks.sum` runs a task on every
 block and adds up the results, and `f.counter.count` records readings of X.
-
-A *cost* here is an estimated running time, in nanoseconds on one core, of which only ratios matter.
-A *pass* is the time of one product with the Hessian. The solvers choose between factoring and
-conjugate gradients by these estimates.
 """
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import cast
 
@@ -24,23 +19,19 @@ import numpy as np
 from thalweg._runtime._types import Array, Operator
 from thalweg.matrix._blocks import Sharded, reads_rows
 from thalweg.matrix._cholesky import inverse_operator
-from thalweg.matrix._matrix import BLAS_FLOP_COST, Curvature, as_2d, score_cost_factor
+from thalweg.matrix._dense import DenseMatrix
+from thalweg.matrix._matrix import Curvature, as_2d
 from thalweg.models.linear.objective._base import BaseLinearObjective
+from thalweg.models.linear.objective._costs import (
+    PRECONDITIONER_ROWS_PER_COLUMN,
+    can_sample,
+    count_grams,
+    is_whole_gram_cheaper,
+)
 from thalweg.models.linear.objective._shard import Shard
 from thalweg.models.linear.objective._subsampling import sampling_weights, subsample_curvature
-from thalweg.optim._objective import MAX_HESSIAN_SIZE, Trait
+from thalweg.optim._objective import Trait
 
-# The sampled preconditioner draws this many rows for each column. A larger sample costs more than
-# the products that it saves.
-_ROWS_PER_COLUMN = 5
-_AFFORDABLE_PASSES = 20  # A sampled preconditioner saves about this many in a Newton step.
-_OVERHEAD = 5e4  # What any pass costs in the interpreter.
-# The further cost for each row and column, if the loss couples rows, as in ranking.
-_GROUPED_ROW_COST = 20
-_FREE_ENTRIES = 2**18  # Matrices of 2 MB are allowed however small X is.
-# The Hessian of a proximal method's working set may take 32 MB. It is formed once coordinate
-# descent has cost more.
-_FREE_WORKING_ENTRIES = 2**22
 # The full diagonal overstates how much frequent features matter in sparse data. A small multiple of
 # it still evens out unscaled columns, whose scale dwarfs the penalty (Hsia, Chiang and Lin, 2018).
 _DIAGONAL_FACTOR = 0.01
@@ -51,7 +42,7 @@ _CONSTRAINED_DAMPING = 0.03
 
 def hessian(f: BaseLinearObjective, curvature: Sharded[Curvature], share: float = 1.0) -> Array:
     """The whole matrix, or an estimate of it from at most this fraction of the rows."""
-    f.counter.count(share * _n_grams(f))
+    f.counter.count(share * count_grams(f))
     if share < 1:
         curvature = subsample_curvature(f, curvature, share * f.profile.n_rows)
     matrix = loss_hessian(f, f.shards, curvature)
@@ -81,13 +72,19 @@ def loss_hessian(
     return matrix.reshape(len(matrix) * f.n_scores, -1)
 
 
-def column_hessian(f: BaseLinearObjective, curvature: Sharded[Curvature], columns: Array) -> Array:
-    """XᵀDX for just these columns and the constant."""
-    f.counter.count(1 + (_n_grams(f) - 1) * len(columns) / f.shape[0])
-    shards = f.shards
-    if len(columns) < f.shape[0] - 1:
-        shards = f.blocks.map(Shard.select, shards, columns)
-    return loss_hessian(f, shards, curvature)
+def column_hessian(
+    f: BaseLinearObjective, curvature: Sharded[Curvature], columns: Array, share: float = 1.0
+) -> Array:
+    """XᵀDX for just these columns and the constant, or an estimate from a fraction of the rows."""
+    f.counter.count(share * (1 + (count_grams(f) - 1) * len(columns) / f.shape[0]))
+    if share < 1:
+        curvature = subsample_curvature(f, curvature, share * f.profile.n_rows)
+    if len(columns) == f.shape[0] - 1:
+        return loss_hessian(f, f.shards, curvature)
+    if is_whole_gram_cheaper(f) and not isinstance(f.whole and f.whole.X, DenseMatrix):
+        chosen = f.weight_indices(columns)
+        return cast(Array, loss_hessian(f, f.shards, curvature)[np.ix_(chosen, chosen)])
+    return loss_hessian(f, f.blocks.map(Shard.select, f.shards, columns), curvature)
 
 
 def loss_diagonal(f: BaseLinearObjective, curvature: Sharded[Curvature]) -> Array:
@@ -101,45 +98,6 @@ def ridge_diagonal(f: BaseLinearObjective) -> Array:
     entries = np.zeros(f.size, like=f.blocks.like)
     entries[f.penalised] = f.penalty.ridge  # The intercepts keep 0.
     return entries.reshape(f.shape[0], -1)
-
-
-def product_cost(f: BaseLinearObjective) -> float:
-    """The cost of one product with the Hessian."""
-    # It takes two products with X, and some vector operations. `pass_cost` is that of a product for
-    # one score, and each further score adds a fraction of it.
-    return 2 * f.profile.pass_cost * score_cost_factor(f.n_scores) + 5 * f.size + _overhead(f)
-
-
-def factoring_passes(f: BaseLinearObjective, n_columns: int | None = None) -> float:
-    """The cost of forming and factoring the Hessian in passes, or infinity if it is too large.
-
-    With `n_columns`, that of the Hessian of a working set of so many columns.
-    """
-    if not {Trait.UNCONSTRAINED, Trait.ON_HOST} & f.traits:
-        # l1 or bounds, on a GPU. Only the proximal methods would use it, and they do not run there.
-        return math.inf
-    free_entries = _FREE_ENTRIES if n_columns is None else _FREE_WORKING_ENTRIES
-    n_columns = n_columns or f.shape[0]
-    n_rows = f.profile.n_rows
-    size = n_columns * f.n_scores
-    if size > MAX_HESSIAN_SIZE or not _fits_in_memory(f, size**2, free_entries):
-        return math.inf
-    gram_cost = f.profile.gram_cost  # That of one Gram matrix of all columns.
-    if n_columns < f.shape[0]:
-        # A dense product of just those columns. `BLAS_FLOP_COST` is that of one operation in it.
-        gram_cost = min(gram_cost, n_rows * n_columns * (n_columns * BLAS_FLOP_COST + 2))
-    if not f.loss.rowwise:  # The loss couples rows.
-        gram_cost += n_columns * (n_rows * _GROUPED_ROW_COST + f.profile.pass_cost / 2)
-    return (_n_grams(f) * (gram_cost + _overhead(f)) + _cholesky_cost(size)) / product_cost(f)
-
-
-def can_sample(f: BaseLinearObjective) -> bool:
-    """Whether a preconditioner of sampled rows, a Gram matrix for each score, repays its cost."""
-    n_columns = f.shape[0]
-    share = min(1.0, _ROWS_PER_COLUMN * n_columns / f.profile.n_rows)
-    cost = f.n_scores * (share * f.profile.gram_cost + _cholesky_cost(n_columns))
-    fits = _fits_in_memory(f, f.n_scores * n_columns**2, _FREE_ENTRIES)
-    return fits and cost < _AFFORDABLE_PASSES * product_cost(f)
 
 
 def preconditioner(f: BaseLinearObjective, curvature: Sharded[Curvature]) -> Operator:
@@ -198,7 +156,7 @@ def _inverse_diagonal(
 
 def _sampled_inverse(f: BaseLinearObjective, curvature: Sharded[Curvature]) -> Operator:
     """A solve with each score's own block of the Hessian, from rows sampled by their curvature."""
-    n_sampled = _ROWS_PER_COLUMN * f.shape[0]
+    n_sampled = PRECONDITIONER_ROWS_PER_COLUMN * f.shape[0]
     rates = n_sampled / f.blocks.sum(_total_curvature, f.shards, curvature)
     # One matrix at a time takes less memory, and all at once fewer waits for a disk or cluster.
     groups = [range(f.n_scores)] if f.blocks.partitioned else [[k] for k in range(f.n_scores)]
@@ -215,27 +173,6 @@ def _sampled_inverse(f: BaseLinearObjective, curvature: Sharded[Curvature]) -> O
         return np.stack([s(column) for s, column in zip(solves, columns, strict=True)], 1).ravel()
 
     return solve
-
-
-def _fits_in_memory(f: BaseLinearObjective, n_entries: int, free_entries: int) -> bool:
-    """Whether matrices of this size, with the copies made in forming them, stay well below X's."""
-    # `pass_cost` grows with the number of values that X stores, and so stands in for its size.
-    return n_entries <= max(f.profile.pass_cost / 3, free_entries)
-
-
-def _overhead(f: BaseLinearObjective) -> float:
-    """The fixed cost of any sum over the blocks: the interpreter's, plus the wait for workers."""
-    return _OVERHEAD + f.blocks.latency
-
-
-def _n_grams(f: BaseLinearObjective) -> int:
-    """How many Gram matrices `loss_hessian` forms: for scores k ≤ m (k < m if shift-invariant)."""
-    return math.comb(f.n_scores + (not f.loss.shift_invariant), 2)
-
-
-def _cholesky_cost(size: int) -> float:
-    """The cost of factoring a matrix with this many rows."""
-    return size**3 / 2 * BLAS_FLOP_COST
 
 
 # The tasks below run on each block of rows, and their results are added up.

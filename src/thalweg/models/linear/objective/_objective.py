@@ -21,6 +21,7 @@ from typing import cast
 
 import numpy as np
 
+from thalweg._runtime._cancellation import slices
 from thalweg._runtime._lazy import lazy
 from thalweg._runtime._types import Array
 from thalweg.losses._loss import increasing_root
@@ -31,11 +32,12 @@ from thalweg.models.linear.objective._base import BaseLinearObjective
 from thalweg.models.linear.objective._point import BaseLinearPoint, Evaluation
 from thalweg.models.linear.objective._shard import RowState, Shard, scores_at
 from thalweg.optim._box import Box, FacePoint
-from thalweg.optim._objective import Dual, LowerBound, Ray, Trait, Trial
+from thalweg.optim._objective import Dual, LowerBound, Point, Ray, Trait, Trial
 
 # If reading a row takes less than this many nanoseconds, by the matrix's own estimate, the trials
 # along `radial_ray` take as long as they save.
 _LONG_ROW = 50
+_MANY_SCORES = 2**17  # They take 1 MB.
 
 
 class LinearObjective(BaseLinearObjective):
@@ -61,8 +63,21 @@ class LinearObjective(BaseLinearObjective):
         The stopping criterion measures a run's progress from its value.
         """
         # A cached point would keep this objective alive in a reference cycle.
+        if self._null_loss is not None:
+            point = self.at(self._unclipped_null(), lambda: self._null_parts[1])
+            vars(point)["loss_value"] = self._null_loss
+            return point
         w, evaluation = self._null_parts
         return self.at(self._unclipped_null() if w is None else w, lambda: evaluation)
+
+    @lazy
+    def _null_loss(self) -> float | None:
+        """The null model's loss, if it has too many scores to store just for that."""
+        is_plain = {Trait.RIDGE, Trait.ROW_ACCESS} <= self.traits and self.null_weights is None
+        if not (is_plain and self.n_scores > 1 and self.n_scores * self.n_terms > _MANY_SCORES):
+            return None
+        intercept = self._unclipped_null()[-self.n_scores :]
+        return None if self.unsmoothed else self.blocks.sum(_constant_loss, self.shards, intercept)
 
     @lazy
     def _null_parts(self) -> tuple[Array | None, Evaluation]:
@@ -89,6 +104,11 @@ class LinearObjective(BaseLinearObjective):
             w[:-1] = self.null_weights
         return w.ravel()
 
+    @property
+    def prefers_whole_steps(self) -> bool:
+        """True under the l2 penalty in memory, unless the loss is a smoothed one with kinks."""
+        return {Trait.ROW_ACCESS, Trait.RIDGE} <= self.traits and self.unsmoothed is None
+
     @lazy
     def scales(self) -> Array:
         """A diagonal stand-in for the inverse Hessian. First-order methods scale ∇f by it."""
@@ -111,6 +131,12 @@ class LinearPoint(BaseLinearPoint):
         f.counter.count()  # One reading of X.
         velocity = f.blocks.map(Shard.scores, f.shards, direction.reshape(f.shape))
         return self._ray(direction, velocity)
+
+    def ray_to(self, other: Point) -> Ray:
+        """The line through another point. The velocity is the change of the stored scores."""
+        states = cast(LinearPoint, other).states
+        velocity = self.objective.blocks.map(_change_of_scores, self.states, states)
+        return self._ray(other.w - self.w, velocity)
 
     def radial_ray(self) -> Ray | None:
         """The line t ↦ f(w + t·w), or None if a search along it is unlikely to pay.
@@ -267,6 +293,16 @@ class _ConstrainedPoint(FacePoint, LinearPoint):
 
 
 # The tasks below run on each block.
+
+
+def _constant_loss(shard: Shard, intercept: Array) -> float:
+    """The block's loss under a model with nothing but these intercepts, a few rows at a time."""
+    parts = slices(shard.X.n_rows, math.ceil(_MANY_SCORES / len(intercept)))
+    return sum(shard[rows].evaluate_constant(intercept)[1] for rows in parts)
+
+
+def _change_of_scores(before: RowState, after: RowState) -> Array:
+    return after.scores - before.scores
 
 
 def _interpolate(dual: Array, slopes: Array, share: float) -> Array:

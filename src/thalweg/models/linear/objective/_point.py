@@ -71,7 +71,7 @@ class BaseLinearPoint(Point):
         """Each block's scores and slopes."""
         return self.evaluation[0]
 
-    @property
+    @lazy
     def loss_value(self) -> float:
         """The value without the penalty."""
         return self.evaluation[1]

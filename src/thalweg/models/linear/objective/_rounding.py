@@ -16,10 +16,12 @@ from typing import cast
 import numpy as np
 
 from thalweg._runtime._types import EPSILON, Array
+from thalweg.losses._piecewise import Piecewise
 from thalweg.models.linear.objective._point import BaseLinearPoint
 from thalweg.models.linear.objective._shard import RowState, Shard
 
 _HARMLESS = 1e-10  # A bound on the scores' error that is not worth reading X to tighten.
+_HARMLESS_SHARE = 1e-5  # Nor is one below this fraction of the run's tolerance.
 
 
 def summation_error(n_terms: int) -> float:
@@ -37,6 +39,10 @@ def hidden_loss(point: BaseLinearPoint) -> float:
     shift = intercept_error(point)
     # Only a piecewise loss has kinks, at which a first-order allowance fails.
     error = score_error(point) if f.loss.piecewise else 0.0
+    if f.loss.piecewise and f.n_scores == 1:
+        rise = _largest_rise(point, error + float(shift))
+        if not rise or rise <= f.negligible(point.value):
+            return rise
     if f.loss.piecewise and f.n_scores > 1:
         margin_error = 2 * math.sqrt(f.n_scores) * (error + float(shift.max()))
         worst = f.blocks.sum(_worst_multiclass_loss, f.shards, point.states, margin_error)
@@ -54,6 +60,18 @@ def hidden_loss(point: BaseLinearPoint) -> float:
     return max(worst - point.loss_value, 0.0)
 
 
+def _largest_rise(point: BaseLinearPoint, error: float) -> float:
+    """A bound on `hidden_loss` that visits no row, or infinity if the loss has no such bound."""
+    f = point.objective
+    if not isinstance(f.loss, Piecewise) or f.unsmoothed is not None:
+        return math.inf
+    if not f.loss.smooth:
+        return error * f.profile.total_cost * max(map(abs, f.loss.slope_range))
+    # The root of a loss whose curvature is at most L rises no faster than √(L/2).
+    by_root = error * math.sqrt(f.loss.lipschitz * f.profile.total_cost / 2)
+    return by_root * (2 * math.sqrt(point.loss_value) + by_root)
+
+
 def score_error(point: BaseLinearPoint) -> float:
     """A bound on the rounding error of any row's score, from a bound on Σ |x|·|w|."""
     f = point.objective
@@ -64,7 +82,9 @@ def score_error(point: BaseLinearPoint) -> float:
     w = sizes[:-1]  # The last weight is the intercept.
     precision = summation_error(len(w))
     products = f.profile.max_norm * float(np.linalg.norm(w))  # The largest ‖x‖ times ‖w‖.
-    if precision * products > _HARMLESS:
+    if not products:  # The scores are the intercepts themselves.
+        return 0.0
+    if precision * products > max(_HARMLESS, _HARMLESS_SHARE * f.tol):
         # ‖x‖·‖w‖ is loose if large columns have small weights. So also bound each column's values
         # on their own: |x| ≤ √(Σ cost·x²)/√min_cost.
         by_column = float(f.column_norms[:-1] @ w) / math.sqrt(f.profile.min_cost)
@@ -76,6 +96,8 @@ def intercept_error(point: BaseLinearPoint) -> Array:
     """The rounding error of centres·w, which the user's intercept includes, for each score."""
     f = point.objective
     columns, centres = f.profile.offsets  # The centred columns.
+    if not len(columns):
+        return np.zeros(f.shape[1:], like=point.w)
     sizes = np.abs(centres) @ np.abs(point.w.reshape(f.shape)[columns])
     return cast(Array, summation_error(len(columns)) * sizes)
 

@@ -21,6 +21,8 @@ from thalweg.losses import Loss
 from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._matrix import Curvature, Matrix, StoredMatrix
 
+_SHORT_SUM = 2**12  # A dot product of so many terms is as accurate as the line searches assume.
+
 
 class RowState(NamedTuple):
     """A block's scores Xw, and the loss's derivatives in them, without the costs."""
@@ -39,7 +41,7 @@ class Shard:
     costs: Array  # (n_rows,) C times each row's weight.
 
     def __getitem__(self, rows: slice) -> Self:
-        return replace(self, X=self.X[rows], targets=self.targets[rows], costs=self.costs[rows])
+        return type(self)(self.X[rows], self.loss, self.targets[rows], self.costs[rows])
 
     @property
     def stored(self) -> StoredMatrix:
@@ -66,10 +68,15 @@ class Shard:
         """Xw."""
         return self.X.matvec(w)
 
+    @reads_rows
+    def rmatvec(self, r: Array) -> Array:
+        """Xᵀr."""
+        return self.X.rmatvec(r)
+
     def evaluate(self, scores: Array) -> tuple[RowState, float]:
         """The state with these scores, and the block's loss there."""
         values, slopes = self.loss.evaluate(scores, self.targets)
-        return RowState(scores, slopes), float((self.costs * values).sum())
+        return RowState(scores, slopes), self._weighted_sum(values)
 
     @reads_rows
     def evaluate_at(self, w: Array) -> tuple[RowState, float]:
@@ -105,7 +112,7 @@ class Shard:
         """-Σ costs·loss*(scale·dual), with loss* the conjugate: the rows' part of the dual."""
         if scale != 1:
             dual = scale * dual
-        return -float(np.sum(self.costs * self.loss.conjugate(dual, self.targets)))
+        return -self._weighted_sum(self.loss.conjugate(dual, self.targets))
 
     def imbalance(self, dual: Array) -> tuple[Array, Array]:
         """Σ costs·dual, and the sums that the loss needs to rescale `dual` so that this is 0.
@@ -130,7 +137,13 @@ class Shard:
 
     def inner(self, u: Array, v: Array) -> float:
         """Σ costs·u·v over all rows and scores."""
-        return float(np.sum(self.costs @ (u * v)))
+        return float((self.costs @ (u * v)).sum())
+
+    def _weighted_sum(self, values: Array) -> float:
+        """Σ costs·values. Unlike a dot product, a pairwise sum stays accurate for many rows."""
+        if len(values) <= _SHORT_SUM:
+            return float(self.costs @ values)
+        return float((self.costs * values).sum())
 
 
 def scores_at(state: RowState) -> Array:

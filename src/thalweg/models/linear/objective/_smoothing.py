@@ -22,7 +22,7 @@ from thalweg.losses._residuals import ResidualLoss
 from thalweg.matrix._matrix import as_2d
 from thalweg.models.linear.objective._objective import LinearObjective, LinearPoint
 from thalweg.models.linear.objective._shard import RowState, Shard
-from thalweg.optim._objective import Dual
+from thalweg.optim._objective import Dual, Trait
 
 
 def smoothed(point: LinearPoint, multipliers: Dual, width: float) -> LinearPoint:
@@ -40,6 +40,8 @@ def natural_width(f: LinearObjective) -> float:
     """
     if not isinstance(f.loss, ResidualLoss):  # That is a function of score - target.
         return 1.0
+    if Trait.QUADRATIC in f.traits and f.null.loss_value > 0:
+        return 0.25  # The loss is r², and its slope 2r.
     squares = multiplier_change(f.null, multipliers=0.0)  # Σ c·slope².
     return f.null.loss_value / squares if squares > 0 else 1.0
 

@@ -21,6 +21,34 @@ from thalweg.matrix._array_api import is_on_device
 from thalweg.matrix._blocks import Sharded
 from thalweg.matrix._matrix import Curvature, RowCurvature
 from thalweg.models.linear.objective._base import BaseLinearObjective
+from thalweg.optim._objective import Trait
+
+# A sample has at least this many rows, and this many for each weight. Its Hessian cuts the error by
+# well over a factor of 10 a step, which is as much as exact early steps do.
+_MIN_ROWS = 2500
+_ROWS_PER_WEIGHT = 20
+_GROWTH = 1.6  # Each further Hessian is from a sample that is so much larger.
+_MAX_FRACTION = 0.5  # All rows are taken in place of a larger fraction of them.
+
+
+def can_use_samples(f: BaseLinearObjective) -> bool:
+    """Whether samples of the rows can stand in for all of them.
+
+    That needs the rows in memory, and a penalty on every feature, so that a sample's problem has an
+    optimum. A smoothed hinge, which has an `unsmoothed` original, has few rows with any curvature.
+    """
+    return {Trait.UNIFORM_PENALTY, Trait.ROW_ACCESS} <= f.traits and f.unsmoothed is None
+
+
+def first_share(f: BaseLinearObjective) -> float:
+    """The fraction of the rows from which the first Hessian is formed."""
+    share = max(_MIN_ROWS, _ROWS_PER_WEIGHT * f.size) / f.n_terms
+    return share if share < _MAX_FRACTION else 1.0
+
+
+def grown_share(share: float) -> float:
+    """The fraction of the rows for the next Hessian."""
+    return _GROWTH * share if _GROWTH * share < _MAX_FRACTION else 1.0
 
 
 def subsample_curvature(

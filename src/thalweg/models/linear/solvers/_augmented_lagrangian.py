@@ -27,7 +27,7 @@ import numpy as np
 
 from thalweg._runtime._public import public
 from thalweg._runtime._types import EPSILON
-from thalweg.models.linear.objective._hessian import factoring_passes
+from thalweg.models.linear.objective._costs import factoring_passes
 from thalweg.models.linear.objective._objective import LinearPoint
 from thalweg.models.linear.objective._smoothing import (
     complementarity,

@@ -1,10 +1,11 @@
 """What `solver="auto"` does for a linear model. In this order:
 
 1. Least squares is solved by QR, where that is affordable.
-2. Dual coordinate ascent runs where it is likely to win, for as long as it shrinks the gap cheaply.
-3. A smooth loss goes on with Newton's method.
-4. A loss with kinks goes on with the augmented Lagrangian. So does a smooth relative of the hinge
-   once the classes are separated so well that the fit is nearly a hard-margin one.
+2. Each method that applies gets a forecast of its cost, and they run from the cheapest on. Each
+   hands over to the next once its own rate of progress shows that it would cost more.
+3. The primal method always applies, and none follows it. It is Newton's method for a smooth loss,
+   and otherwise the augmented Lagrangian. That also takes over a smooth relative of the hinge, once
+   the classes are separated so well that the fit is nearly a hard-margin one.
 
 A solver yields iterates, and its caller, the *driver*, stops it as soon as the duality *gap* is
 small enough. Computing that gap takes time, so an iterate may carry a cheap `gap_guess`. The loops
@@ -13,25 +14,36 @@ below rebind `start`, so that each method goes on from the last one's iterate.
 Work is counted in *passes* over the data. The *slopes* are the loss's derivatives in the scores
 x·w. Among the objective's traits, RIDGE means the plain l2 penalty, PENALISED any penalty, and
 UNCONSTRAINED no l1 penalty or bounds. f_null (`f.null.value`) is the objective of the best model
-that ignores the features, and the rows' *stiffness* is the mean of C·sample_weight·‖x‖², with which
-dual methods slow down.
+that ignores the features.
 """
 
-from collections.abc import Generator, Iterator
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import cast
 
+from thalweg._runtime._memory import check_scores_memory
 from thalweg._runtime._types import EPSILON
-from thalweg.models.linear.objective._hessian import can_sample, factoring_passes, product_cost
+from thalweg.models.linear.objective._costs import compiled_step_cost, product_cost
 from thalweg.models.linear.objective._objective import LinearObjective, LinearPoint
 from thalweg.models.linear.objective._smoothing import natural_width
-from thalweg.models.linear.solvers._adaptive_newton import CG_PASSES, AdaptiveNewton
+from thalweg.models.linear.solvers._adaptive_newton import AdaptiveNewton
 from thalweg.models.linear.solvers._augmented_lagrangian import AugmentedLagrangian
-from thalweg.models.linear.solvers._dual_ascent import DCA, l1_kappa
+from thalweg.models.linear.solvers._dual_ascent import DCA
 from thalweg.models.linear.solvers._few_rounds import FewRounds
 from thalweg.models.linear.solvers._finite_sum import LinearFiniteSum
+from thalweg.models.linear.solvers._forecasts import (
+    SCORE_COPIES,
+    Forecast,
+    Method,
+    epoch_passes,
+    forecasts,
+)
+from thalweg.models.linear.solvers._interior_point import InteriorPoint
+from thalweg.models.linear.solvers._kronecker_lbfgs import KroneckerLBFGS
 from thalweg.models.linear.solvers._optimum_estimate import estimate_optimum
 from thalweg.models.linear.solvers._qr import QR
+from thalweg.models.linear.solvers._row_span import InRowSpan
 from thalweg.optim._auto import Auto
 from thalweg.optim._line_search import NOISE
 from thalweg.optim._objective import Point, Trait
@@ -42,24 +54,15 @@ from thalweg.optim.stochastic._finite_sum import FiniteSum, GradientMemory, HasF
 # the solver, so there QR must take next to no time. Without a penalty it may take
 # `_UNPENALISED_QR_COST` plus the time of `_UNPENALISED_QR_PASSES` products with the Hessian.
 _PENALISED_QR_COST = 2e6
+_EXACT_TOL = 1e-7  # A penalised fit has use for QR's accuracy only under a tolerance below this.
 _UNPENALISED_QR_COST = 1e9
 _UNPENALISED_QR_PASSES = 300
 
-# The *patience*: the passes that dual ascent may spend to divide the gap by 10. Each is about what
-# the method that would take over needs for that.
-_AGAINST_NEWTON_CG = 20
-_AGAINST_PROX_NEWTON = 6
-_AGAINST_CHEAP_LAGRANGIAN = 40
-_AGAINST_COSTLY_LAGRANGIAN = 200
-_WHEN_WIDE = 100  # With more features than rows, a large C slows only the primal methods.
-
-# With fewer rows, conjugate gradients end within one iteration for each, and a sweep of dual ascent
-# is all overhead.
-_FEW_ROWS = 100
-_MAX_STIFFNESS = 1e3  # Beyond this, with few features, dual ascent is not worth a try.
-# The same limit under l1, for the stiffness over ridge + κ. There, dual ascent adds a proximal term
-# κ/2·‖w - centre‖².
-_MAX_L1_STIFFNESS = 30.0
+_NO_TIME = 2e5  # Steps of fewer nanoseconds are taken without a look at the other methods.
+# Dual ascent may spend this fraction of the next method's forecast to divide the gap by 10, and in
+# any case so many epochs.
+_PATIENCE = 0.5
+_LEAST_EPOCHS = 4
 # A gap of this many times its goal has diverged. A log link can overshoot so far that it never
 # comes back.
 _DIVERGED = 1e100
@@ -83,27 +86,45 @@ class LinearAuto(Auto):
             yield from QR().iterate_named(start)
             return
 
+        if compiled_step_cost(f) < _NO_TIME:
+            ranked = [Forecast(0, Method.PRIMAL)]
+            choice = f"Chose {Method.PRIMAL.value}, whose steps take next to no time at this size."
+        else:
+            ranked = forecasts(f)
+            choice = _explain_ranking(ranked)
+        seed = start.seed  # A method that draws no random numbers does not pass it on.
         # A resumed run that has left dual ascent does not go back to it. `method` names the solver
         # that made an iterate, and `iterate_named` sets it.
-        if start.method in (None, DCA.name) and (patience := _patience_with_dual_ascent(f)):
-            start = yield from _dual_ascent(f, start, patience)
-
-        if Trait.SMOOTH in f.traits and natural_width(f) < _NEARLY_KINKED:
-            # A loss like the hinge, whose fit nears a hard margin on well separated classes.
-            # `margin` is the least margin at which the loss is 0, or 0 if there is none.
-            can_harden = Trait.PENALISED in f.traits and (f.loss.piecewise or f.loss.margin)
-            for start in _smooth_steps(f, start):  # noqa: B020
-                yield start
-                if can_harden and start.point.value < _HARD_MARGIN * f.null.value:
-                    break
+        if start.method not in (None, DCA.name):
+            ranked = [each for each in ranked if each.method is not Method.DUAL_ASCENT]
+        for (_, method), rival in itertools.zip_longest(ranked, ranked[1:]):
+            passes_before = f.passes
+            if method is Method.PRIMAL:
+                steps = _primal_steps(f, start)
+            elif method is Method.DUAL_ASCENT:
+                patience = max(_PATIENCE * rival.passes / epoch_passes(f), _LEAST_EPOCHS)
+                steps = _dual_ascent(f, start, patience)
+            elif method is Method.KRONECKER:
+                steps = KroneckerLBFGS().iterate_named(start)
+            elif method is Method.INTERIOR_POINT:
+                steps = InteriorPoint().iterate_named(start)
             else:
-                yield from _restart_if_stalled(f, start)
+                steps = InRowSpan(self).iterate(start)
+            for start in steps:
+                yield replace(start, choice=choice) if choice else start
+                choice = ""
+            if method is Method.PRIMAL:
                 return
-
-        if Trait.PIECEWISE in f.traits:  # The loss is piecewise linear or quadratic.
-            yield from AugmentedLagrangian().iterate_named(start)
-        else:
-            yield from _with_smaller_C(f, start)
+            choice += (
+                f" After {f.passes - passes_before:.0f} passes of {method.value}, "
+                f"it gained too little, and {rival.method.value} took over."
+            )
+            choice = choice.lstrip()
+            if method is Method.KRONECKER:  # Unlike it, the others store the scores.
+                check_scores_memory(f.profile.n_rows, f.n_scores, SCORE_COPIES)
+            if not start.value < f.null_value:
+                start = Iterate(f.null)
+            start = replace(start, seed=start.seed or seed)
 
 
 class SolvableLinearObjective(LinearObjective, HasFiniteSum):
@@ -136,35 +157,41 @@ def _can_afford_qr(f: LinearObjective) -> bool:
     if QR.missing_traits(f):
         return False
     if Trait.PENALISED in f.traits:
-        return QR.cost(f) <= _PENALISED_QR_COST
+        return f.tol < _EXACT_TOL and QR.cost(f) <= _PENALISED_QR_COST
     return QR.cost(f) <= _UNPENALISED_QR_COST + _UNPENALISED_QR_PASSES * product_cost(f)
 
 
-def _patience_with_dual_ascent(f: LinearObjective) -> int:
-    """The passes that dual ascent may spend to divide the gap by 10, or 0 not to try it."""
-    if DCA.missing_traits(f):
-        return 0
-    # Either factoring the Hessian takes no more passes than a step by conjugate gradients
-    # (`CG_PASSES`), or a sample of rows gives a good preconditioner.
-    newton_is_cheap = factoring_passes(f) <= CG_PASSES or can_sample(f)
-    if Trait.RIDGE not in f.traits:
-        # `lipschitz` is the loss's largest second derivative.
-        stiffness = f.profile.stiffness * f.loss.lipschitz / (f.penalty.ridge + l1_kappa(f))
-        worthwhile = Trait.SMOOTH in f.traits and stiffness < _MAX_L1_STIFFNESS
-        return _AGAINST_PROX_NEWTON if worthwhile and not newton_is_cheap else 0
-    if Trait.SMOOTH in f.traits:
-        if newton_is_cheap or f.profile.n_rows < _FEW_ROWS:
-            return 0
-        return _WHEN_WIDE if f.shape[0] > f.profile.n_rows else _AGAINST_NEWTON_CG
-    if not newton_is_cheap:
-        return _AGAINST_COSTLY_LAGRANGIAN
-    return _AGAINST_CHEAP_LAGRANGIAN if f.profile.stiffness < _MAX_STIFFNESS else 0
+def _explain_ranking(ranked: list[Forecast]) -> str:
+    """Say why the first method is tried first."""
+    (passes, method), *others = ranked
+    if not others:
+        return f"Only {method.value} applies."
+    rivals = " and ".join(f"{each.passes:.0f} for {each.method.value}" for each in others)
+    return f"Chose {method.value}, forecast to take {passes:.0f} passes, against {rivals}."
 
 
-def _dual_ascent(
-    f: LinearObjective, start: Iterate, patience: int
-) -> Generator[Iterate, None, Iterate]:
-    """Yield until dividing the gap by 10 takes over `patience` passes. Return where to go on."""
+def _primal_steps(f: LinearObjective, start: Iterate) -> Iterator[Iterate]:
+    """Newton's method, or the augmented Lagrangian, or one and then the other."""
+    if Trait.SMOOTH in f.traits and natural_width(f) < _NEARLY_KINKED:
+        # A loss like the hinge, whose fit nears a hard margin on well separated classes. `margin`
+        # is the least margin at which the loss is 0, or 0 if there is none.
+        can_harden = Trait.PENALISED in f.traits and (f.loss.piecewise or f.loss.margin)
+        for start in _smooth_steps(f, start):  # noqa: B020
+            yield start
+            if can_harden and start.value < _HARD_MARGIN * f.null_value:
+                break
+        else:
+            yield from _restart_if_stalled(f, start)
+            return
+
+    if Trait.PIECEWISE in f.traits:  # The loss is piecewise linear or quadratic.
+        yield from AugmentedLagrangian().iterate_named(start)
+    else:
+        yield from _with_smaller_C(f, start)
+
+
+def _dual_ascent(f: LinearObjective, start: Iterate, patience: float) -> Iterator[Iterate]:
+    """Yield until dividing the gap by 10 takes over `patience` epochs."""
     null = f.null.value
     goal = null  # A gap above f_null says nothing, however fast it falls.
     passes_at_last_goal = f.passes
@@ -178,8 +205,7 @@ def _dual_ascent(
         # gap has not ended the run.
         is_stuck = gap < EPSILON**2 * null
         if f.passes - passes_at_last_goal > patience or gap > _DIVERGED * goal > 0 or is_stuck:
-            break
-    return latest if latest.point.value < null else Iterate(f.null)
+            return
 
 
 def _smooth_steps(f: LinearObjective, start: Iterate) -> Iterator[Iterate]:
@@ -196,9 +222,12 @@ def _with_gap_guess(f: LinearObjective, iterate: Iterate) -> Iterate:
     The driver can then skip most computations of the gap. On rows with few features, each of those
     takes a good part of a step's time.
     """
+    if iterate.is_guess_trusted:  # The solver has made its own.
+        return iterate
     gradient = iterate.point.gradient[f.penalised]  # Without the intercepts.
     # `cheap_bound` says that the true gap reads no data, so a progress display may ask for it.
-    return replace(iterate, gap_guess=float(gradient @ gradient) / 2, cheap_bound=True)
+    guess = float(gradient @ gradient) / 2
+    return replace(iterate, gap_guess=guess, value_guess=iterate.point.value, cheap_bound=True)
 
 
 def _restart_if_stalled(f: LinearObjective, start: Iterate) -> Iterator[Iterate]:

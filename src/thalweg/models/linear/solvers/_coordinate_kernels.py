@@ -15,11 +15,15 @@ With several scores, a row's block of D is diag(diagonal) - coupling·coupling�
 set. Numba compiles the `@kernel` functions, and the methods of the `@compiled_methods` tuples.
 """
 
+import math
 from typing import NamedTuple
 
 from thalweg._runtime._compile import compiled_methods, kernel
 from thalweg._runtime._types import Array
 from thalweg.matrix._columns import CompiledColumns
+from thalweg.optim._shuffle import shuffle
+
+_IDLE = 1e-4  # A sweep that adds this fraction to the decrease is the last of its call.
 
 
 @compiled_methods
@@ -122,15 +126,25 @@ class WorkingColumns(NamedTuple):
 
 
 @kernel
-def sweep_gram(state: Coordinates, gram: Array, product: Array, order: Array) -> float:
-    """Step in each weight of `order`, keeping `product` at gram·d. Return the model's decrease."""
+def sweep_gram(
+    state: Coordinates, gram: Array, product: Array, order: Array, seed: Array, n_sweeps: int
+) -> float:
+    """Sweep the weights in random orders, keeping `product` at gram·d. Return the model's decrease.
+
+    The sweeps end early once one adds next to nothing to that.
+    """
     total = 0.0
-    for at in order:
-        move, decrease = state.coordinate_step(at, product[at])
-        if move != 0:
-            total += decrease
-            for other in range(len(product)):
-                product[other] += move * gram[at, other]
+    for _ in range(n_sweeps):
+        shuffle(order, seed)
+        before = total
+        for at in order:
+            move, decrease = state.coordinate_step(at, product[at])
+            if move != 0:
+                total += decrease
+                for other in range(len(product)):
+                    product[other] += move * gram[at, other]
+        if total - before <= _IDLE * total:
+            break
     return total
 
 
@@ -174,3 +188,22 @@ def multiply(columns: WorkingColumns, sums: RunningSums, shared: Array | None, o
     """Set `out` to Hd, for the d that made these sums."""
     for at in range(len(out)):
         out[at] = columns.product_entry(at, sums, shared)
+
+
+@kernel
+def gap_from_gradient(w: Array, gradient: Array, lasso: float, ridge: float, value: float) -> float:
+    """About the duality gap under a uniform penalty, at the penalised weights w where f is `value`.
+
+    `gradient` lacks the l1 term. Let v be the smallest subgradient of f. Scaling the dual variables
+    down until they are feasible costs about ‖v‖∞·‖w‖₁, plus (‖v‖∞/lasso)² of f. With a ridge,
+    leaving them as they are costs ‖v‖²/(2·ridge). The guess takes the lesser.
+    """
+    largest = square = l1_norm = 0.0
+    for j in range(len(w)):
+        slope = lasso if w[j] > 0 else -lasso
+        violation = max(abs(gradient[j]) - lasso, 0.0) if w[j] == 0 else abs(gradient[j] + slope)
+        largest = max(largest, violation)
+        square += violation**2
+        l1_norm += abs(w[j])
+    by_scaling = largest * l1_norm + min(largest / lasso, 1.0) ** 2 * value if lasso else math.inf
+    return min(by_scaling, square / (2 * ridge) if ridge else math.inf)

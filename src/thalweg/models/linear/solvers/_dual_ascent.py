@@ -229,6 +229,8 @@ def _catalyst_kappa(f: LinearObjective) -> float:
 
     Rows no more numerous than the features are nearly independent, and so easy however stiff.
     """
+    if f.n_terms < f.shape[0]:
+        return 0.0
     stiffness = f.profile.stiffness * f.loss.lipschitz
     # `n_terms / shape[0]` is the number of rows for each column.
     kappa = min(_KAPPA_PER_STIFFNESS * (stiffness - 1), f.n_terms / f.shape[0], _MAX_KAPPA)

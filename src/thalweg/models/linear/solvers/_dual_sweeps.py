@@ -35,7 +35,7 @@ from thalweg.models.linear.objective._shard import Shard
 from thalweg.models.linear.solvers import _dual_kernels as kernels
 from thalweg.models.linear.solvers._parallel_sweeps import SIGMA, count_rounds, parallel_sweep
 from thalweg.optim._objective import Dual, Trait
-from thalweg.optim._shuffle import shuffle
+from thalweg.optim._shuffle import shuffle, shuffle_runs
 from thalweg.optim._solver import Iterate
 from thalweg.penalties._penalty import soft_threshold_array
 
@@ -45,6 +45,7 @@ _INTERCEPT_FRACTION = 0.03
 # Where c·‖x‖² is small the column can be larger, until it adds this much to a row's curvature in
 # the dual. That saves up to nine passes in ten.
 _INTERCEPT_STIFFNESS = 0.05
+_LONG_SWEEP = 2**13  # A sweep of most of so many rows takes neighbours together.
 _MIN_CALL_TIME = 1e5  # Nanoseconds. A shorter sweep would be slowed by the interpreter.
 # Under l1 the centre moves toward the weights this many times in a sweep, by this fraction of the
 # way. That takes a quarter fewer sweeps than moving it once. A faster centre follows the weights'
@@ -126,7 +127,8 @@ class DualSweeper:
         and the centre under l1, so `hold_anchor` keeps both where they are.
         """
         f = self.objective
-        shuffle(order, self.state.seed)
+        is_long = len(order) >= _LONG_SWEEP and 2 * len(order) > f.profile.n_rows
+        (shuffle_runs if is_long else shuffle)(order, self.state.seed)
         threshold = self._problem.l1_threshold
         results: list[SweepResult] = []
         if threshold and self._centre_scale and not hold_anchor:

@@ -17,7 +17,7 @@ from typing import cast
 
 import numpy as np
 
-from thalweg.models.linear.objective._hessian import factoring_passes
+from thalweg.models.linear.objective._costs import factoring_passes
 from thalweg.models.linear.objective._objective import LinearObjective
 from thalweg.models.linear.solvers._proximal import ProxNewton
 from thalweg.optim._objective import Point, Trait

@@ -35,6 +35,7 @@ from thalweg.models.linear.solvers import _coordinate_kernels as kernels
 from thalweg.models.linear.solvers._parallel_sweeps import SIGMA, count_rounds, parallel_sweep
 from thalweg.optim._box import Box
 from thalweg.optim._conjugate_gradient import conjugate_gradient
+from thalweg.optim._objective import Trait
 from thalweg.optim._shuffle import shuffle
 from thalweg.penalties._penalty import soft_threshold_array
 
@@ -47,6 +48,15 @@ _JITTER = 1e-12
 # A step in all coordinates at once is accepted if its true curvature is at most this times what the
 # diagonal predicts. At 2 it would gain nothing.
 _OVERSHOOT = 1.5
+# A Newton step on a formed Hessian's face takes as long as sweeping this many of its entries, plus
+# a whole sweep for so many weights.
+_FACE_STEP_COST = 1e6
+_WEIGHTS_PER_SWEEP = 20
+_MAX_SWEEPS = 50
+_LARGE_FACE = 250  # With more weights, each Newton step takes milliseconds.
+# Conjugate gradients add this fraction of H's diagonal. Columns that occur in the same few rows
+# make a face singular, and the solve would run off along them.
+_FACE_DAMPING = 1e-3
 _PROJECTED_STEPS = 1.0, 0.25, 0.06  # Fractions of a Newton step to try, projected onto the face.
 
 _Sums = tuple[kernels.RunningSums, Array | None]
@@ -133,7 +143,10 @@ class LocalModel(ABC):
         """Solve (H + diag(added))·x = b in the `free` weights, roughly, by conjugate gradients."""
         curvature = self.diagonal + self.added
         scales = np.divide(free, curvature, out=np.zeros(len(b)), where=curvature > 0)
-        solutions = conjugate_gradient(self._hvp, b, lambda v: scales * v)
+        damping = _FACE_DAMPING * self.diagonal * (self.penalty.lasso > 0)
+        solutions = conjugate_gradient(
+            lambda v: self._hvp(v) + damping * v, b, lambda v: scales * v
+        )
         x = np.zeros(len(b))
         previous = 0.0
         for n_steps, solution in enumerate(itertools.islice(solutions, _MAX_PRODUCTS), 1):
@@ -162,15 +175,29 @@ class LocalModel(ABC):
 class GramModel(LocalModel):
     """For few weights: H is formed, after which the data is not read again."""
 
+    share = 1.0  # The fraction of the rows from which H is estimated.
+    _earlier: tuple[Array, Array] | None = None  # Another model's weights, and its H in those.
+
+    def reuse(self, earlier: "GramModel") -> bool:
+        """Take H from an earlier model, and return True, if that has all of this one's weights."""
+        known = earlier._earlier or (earlier.chosen, earlier._gram)
+        if np.isin(self.chosen, known[0], assume_unique=True).all():
+            self._earlier = known
+        return self._earlier is not None
+
     @lazy
     def _gram(self) -> Array:
         """H in the chosen weights, as a matrix."""
+        if self._earlier is not None:
+            weights, gram = self._earlier
+            places = np.searchsorted(weights, self.chosen)
+            return gram if len(places) == len(gram) else gram[np.ix_(places, places)]
         f = self.point.objective
         columns = np.unique(self.chosen // f.n_scores)
         columns = columns[columns < f.shape[0] - 1]  # The constant is always included.
         # Where the chosen weights lie among all the weights of those columns and the constant.
         places = np.searchsorted(f.weight_indices(columns), self.chosen)
-        gram = column_hessian(f, self.point.curvature, columns)[np.ix_(places, places)]
+        gram = column_hessian(f, self.point.curvature, columns, self.share)[np.ix_(places, places)]
         gram.flat[:: len(gram) + 1] *= 1 + _JITTER
         return gram
 
@@ -182,16 +209,25 @@ class GramModel(LocalModel):
         return self._gram @ v
 
     def sweep(self) -> float:
+        """Take as many sweeps as cost about what a Newton step on the face does."""
+        size = len(self.x)
+        n_sweeps = min(int(_FACE_STEP_COST / size**2 + size / _WEIGHTS_PER_SWEEP) + 1, _MAX_SWEEPS)
         product = self.loss_hvp(self.x - self.start)
-        return kernels.sweep_gram(self._coordinates(), self._gram, product, self._shuffled_order())
+        operands = self._gram, product, np.arange(size), self.seed, n_sweeps
+        return kernels.sweep_gram(self._coordinates(), *operands)
 
     def descend_face(self) -> float:
-        """Repeat Newton steps up to the face's minimum. Each that is cut short shrinks the face."""
+        """Repeat Newton steps up to the face's minimum. Each that is cut short shrinks the face.
+
+        On a large face under a uniform penalty, they end once they gain little.
+        """
+        is_proven = Trait.UNIFORM_PENALTY in self.point.objective.traits
+        least_share = _FORCING if is_proven and len(self.x) > _LARGE_FACE else 0.0
         total = 0.0
         while True:
             decrease, blocked = self._face_step()
             total += decrease
-            if not (blocked and decrease > 0):
+            if not (blocked and decrease > least_share * total):
                 return total
 
     def _solve(self, free: Array, b: Array) -> Array:

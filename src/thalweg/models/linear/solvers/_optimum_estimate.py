@@ -22,7 +22,7 @@ import numpy as np
 
 from thalweg._runtime._types import EPSILON, Array
 from thalweg.matrix._matrix import Curvature
-from thalweg.models.linear.objective._hessian import factoring_passes
+from thalweg.models.linear.objective._costs import factoring_passes
 from thalweg.models.linear.objective._objective import LinearPoint
 from thalweg.optim._duality_gap import DualityGapCriterion
 from thalweg.optim._line_search import NOISE, StrongWolfe

@@ -28,9 +28,11 @@ from thalweg._runtime._public import public
 from thalweg._runtime._types import Array
 from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._matrix import as_2d
-from thalweg.models.linear.objective._hessian import factoring_passes
+from thalweg.models.linear.objective._costs import factoring_passes, product_cost
 from thalweg.models.linear.objective._objective import LinearObjective, LinearPoint
 from thalweg.models.linear.objective._shard import RowState, Shard
+from thalweg.models.linear.objective._subsampling import can_use_samples, first_share, grown_share
+from thalweg.models.linear.solvers import _coordinate_kernels as kernels
 from thalweg.models.linear.solvers._local_models import (
     ColumnModel,
     GramModel,
@@ -57,10 +59,23 @@ _MAX_GRAM_SWEEPS = 1000
 # If the first sweep gains this fraction of f, a fresh model is worth more than a second sweep.
 _EARLY = 0.01
 _SLOW = 0.8  # A sweep that gains more than this fraction of what the last one did is slow.
+_SLOW_GRAM = 0.01  # The same, where one call takes as many sweeps as a Newton step is worth.
 # The sweeps end when one adds less than a fraction of their total decrease. That forcing term is
-# min(_MAX_FORCING, √(total/f)), or `_GRAM_FORCING` with a formed Hessian.
+# min(_MAX_FORCING, √(total/f)), or with a formed Hessian _MAX_FORCING·(total/f)², down to
+# `_GRAM_FORCING`. Without a uniform penalty to prove the result by, it is always that least one.
 _MAX_FORCING = 0.1
 _GRAM_FORCING = 1e-9
+# A formed Hessian is treated so if a Newton step in it, at the second number of nanoseconds for its
+# size cubed, takes no longer than a pass or than the first number.
+_CHEAP_FACE = 1e6
+_FACE_COST = 0.1
+# Sweeps gain ever less, so a Newton step need match only this fraction of the last one's rate.
+_FACE_CREDIT = 0.3
+
+# A formed Hessian serves again if the step predicted less than the first fraction of f, and less
+# than the second of what the step before did.
+_SETTLED = 0.01
+_FAST = 0.03
 
 # The line search.
 _ARMIJO = 1e-4  # The fraction of its predicted decrease that a whole step must achieve.
@@ -102,23 +117,50 @@ class _Proximal(Solver):
         # Without a penalty, the damping first ignores well-fitted rows. See `_damping_scales`.
         skip_far_rows = may_skip = is_damped and Trait.PENALISED not in f.traits
 
+        formed = None  # The last model, if its Hessian was formed and still holds.
+        last_predicted = math.inf
+        debt = 0.0
+        share = 1.0  # The fraction of the rows in the next Hessian that is formed.
+        if (
+            can_use_samples(f)
+            and Trait.QUADRATIC not in f.traits
+            and factoring_passes(f) > _CHEAP_GRAM / 2
+        ):
+            share = grown_share(first_share(f))
+
         while len(chosen := _working_set(point)):
             smooth = cast(LinearPoint, point.unconstrained)
             passes_before = f.passes
             squares = _damping_scales(smooth, chosen, skip_far_rows) if damping else None
             added = np.zeros(len(chosen)) if squares is None else damping * squares
             model = _choose_model(f, chosen, gram_budget)(smooth, chosen, added, seed)
-            self._minimise(model, point.value)
+            if isinstance(model, GramModel):
+                model.share = share
+                if formed is None or not model.reuse(formed):
+                    share = grown_share(share)
+            debt = self._minimise(model, point.value, debt)
             target = model.result()
 
             found = _line_search(smooth, chosen, target)
+            was_rough = formed is not None or (isinstance(model, GramModel) and model.share < 1)
+            formed = None
             if not found:
+                if was_rough:  # An old or sampled Hessian may be at fault.
+                    share = 1.0
+                    continue
                 if not skip_far_rows:
                     return
                 skip_far_rows = False  # One of the rows that were left out may be in the way.
                 continue
             skip_far_rows = may_skip
             point, step, predicted = found
+
+            # A short step hardly changes the curvature, and fast progress shows that it has not.
+            is_settled = predicted < min(_SETTLED * point.value, _FAST * last_predicted)
+            keeps = Trait.QUADRATIC in f.traits or (is_settled and step == 1)
+            if keeps and isinstance(model, GramModel) and Trait.PENALISED in f.traits:
+                formed = model
+            last_predicted = predicted
 
             if step < 1:  # Add the curvature that would have made the model take this step.
                 # The model's curvature along the move was about `predicted`. Dividing that by
@@ -133,24 +175,54 @@ class _Proximal(Solver):
                     damping = min_damping
             if not isinstance(model, GramModel):
                 gram_budget = max(gram_budget, f.passes - passes_before)
-            yield Iterate(point, state=_State(damping, gram_budget), seed=int(seed[0]))
+            state = _State(damping, gram_budget)
+            guess = guess_gap(point) if Trait.UNIFORM_PENALTY in f.traits else None
+            yield Iterate(point, None, guess, state, int(seed[0]), value_guess=point.value)
 
-    def _minimise(self, model: LocalModel, value: float) -> None:
-        """Lower the model, the more exactly the less it gains relative to f's `value`."""
+    def _minimise(self, model: LocalModel, value: float, debt: float) -> float:
+        """Lower the model, the more exactly the less it gains relative to f's `value`.
+
+        A Newton step that gains less for its passes than a sweep does leaves a *debt*: sweeps must
+        take as many passes before the next is tried. Return the debt that remains.
+        """
+        f = model.point.objective
         total = previous = model.sweep()  # It returns the model's decrease.
         if isinstance(model, ColumnModel) and total > _EARLY * value:
-            return
-        is_formed = isinstance(model, GramModel)  # Then steps are far cheaper than forming H was.
+            return debt
+        is_formed = isinstance(model, GramModel)  # Then steps read no data.
+        is_proven = Trait.UNIFORM_PENALTY in f.traits and f.unsmoothed is None
+        is_cheap = is_formed and len(model.x) ** 3 < max(_CHEAP_FACE, product_cost(f)) / _FACE_COST
+        # A quadratic is its own model, so one exact solve ends the fit.
+        is_exact = is_formed and (not is_proven or (is_cheap and Trait.QUADRATIC in f.traits))
         max_sweeps = _MAX_GRAM_SWEEPS if is_formed and not self._uses_newton_steps else _MAX_SWEEPS
         for _ in range(max_sweeps):
+            passes_before = f.passes
             decrease = by_sweep = model.sweep()
-            if self._uses_newton_steps and (is_formed or by_sweep > _SLOW * previous):
-                decrease += model.descend_face()  # Newton steps in the weights that do not rest.
+            sweep_passes = f.passes - passes_before
+            debt = max(debt - sweep_passes, 0.0) if is_proven and not is_formed else 0.0
+            if is_formed:
+                is_slow = is_exact or by_sweep > _SLOW_GRAM * previous
+            else:
+                is_slow = by_sweep > _SLOW * previous
+            if self._uses_newton_steps and is_slow and not debt:
+                by_face = model.descend_face()  # Newton steps in the weights that do not rest.
+                decrease += by_face
+                face_passes = f.passes - passes_before - sweep_passes
+                if by_face * sweep_passes < _FACE_CREDIT * by_sweep * face_passes:
+                    debt = face_passes
             total += decrease
             previous = by_sweep
-            forcing = min(_MAX_FORCING, math.sqrt(max(total, 0) / (value or 1.0)))
-            if not decrease > (_GRAM_FORCING if is_formed else forcing) * total:
-                return
+
+            share = max(total, 0) / (value or 1.0)
+            if is_exact:
+                forcing = _GRAM_FORCING
+            elif is_cheap:
+                forcing = max(_GRAM_FORCING, _MAX_FORCING * share**2)
+            else:
+                forcing = min(_MAX_FORCING, math.sqrt(share))
+            if not decrease > forcing * total:
+                break
+        return debt
 
 
 @public("thalweg.solvers")
@@ -204,6 +276,14 @@ class ProxNewton(_Proximal):
 
     name = "prox-newton"
     _uses_newton_steps = True
+
+
+def guess_gap(point: LinearPoint) -> float:
+    """About the duality gap under a uniform penalty, from the gradient alone."""
+    f = point.objective
+    lasso, ridge = (0.0, 1.0) if Trait.RIDGE in f.traits else map(float, f.penalty.parts[:2])
+    gradient = point.unconstrained.gradient
+    return kernels.gap_from_gradient(point.w[f.penalised], gradient, lasso, ridge, point.value)
 
 
 def _working_set(point: LinearPoint) -> Array:
