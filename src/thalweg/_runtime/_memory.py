@@ -61,12 +61,15 @@ def check_pairs_memory(count: int, of_what: str) -> None:
     check_memory(FLOAT_BYTES * count**2, what, f"use fewer {of_what}")
 
 
+def has_room(n_bytes: float) -> bool:
+    """Whether so many more bytes are free."""
+    return n_bytes < _UNCHECKED_BYTES or n_bytes <= _limit()
+
+
 def _check(n_bytes: float, claim: str, advice: str) -> None:
     """Raise if `n_bytes` are not free. `claim` opens the message, and `advice` ends it."""
-    if n_bytes < _UNCHECKED_BYTES:
-        return
-    limit = _limit()
-    if n_bytes > limit:
+    if not has_room(n_bytes):
+        limit = _limit()
         raise ValueError(
             f"{claim} {n_bytes / 1e9:,.1f} GB, but memory is limited to {limit / 1e9:,.1f} GB "
             f"beside what is in use: {advice}."

@@ -6,6 +6,7 @@ runs over the row's stored values. So kernels spell the vectors out, with what t
 
 - A *vector* is `LANES` float64 values. It is made by `splat` or `load`, takes + - * /, and is
   written by `store`. LLVM splits it to fit whatever registers the processor has.
+- From `splat_float32` or a float32 array, it has twice as many values, in the same bytes.
 - A `VectorGroup` is the positions of three vectors, which are loaded and stored together.
 - A *padded* table has rows of `padded_width`, a whole number of vectors.
 
@@ -14,6 +15,7 @@ Vectors exist only in compiled code.
 
 import math
 import operator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +27,9 @@ from thalweg._runtime._compile import compiled_methods, inline, prefetch
 from thalweg._runtime._types import Array
 
 LANES = 8  # The float64 values in a vector, which fill one cache line.
+FLOAT32_LANES = 2 * LANES
 GROUP_WIDTH = 3 * LANES  # A group of more vectors would not stay in AVX2's registers.
+_LINE_BYTES = 64
 
 Vectors = tuple[Any, Any, Any]  # The values of a group's three vectors.
 
@@ -96,11 +100,11 @@ def padded_group(start: int, width: int) -> VectorGroup:
     return VectorGroup(start, min(start + LANES, last), min(start + 2 * LANES, last))
 
 
-def aligned_zeros(*shape: int) -> Array:
+def aligned_zeros(*shape: int, dtype: type = np.float64) -> Array:
     """Zeros that start on a cache line. A vector that straddles two is much slower to store."""
     size = math.prod(shape)
-    buffer = np.zeros(size + LANES)
-    start = -buffer.ctypes.data // buffer.itemsize % LANES  # Items before the next cache line.
+    buffer: Array = np.zeros(size + FLOAT32_LANES, dtype)
+    start = -buffer.ctypes.data % _LINE_BYTES // buffer.itemsize  # Items before the next line.
     return buffer[start : start + size].reshape(shape)
 
 
@@ -162,13 +166,17 @@ def soft_threshold_vectors(vectors: Vectors, threshold: float | None) -> Vectors
 class _VectorType(types.Type):
     """Numba's type for a vector."""
 
+    def __init__(self, name: str, llvm_type: Any) -> None:
+        super().__init__(name)
+        self.llvm_type = llvm_type
 
-_VECTOR = _VectorType("Lanes")
-_LLVM_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+_VECTOR = _VectorType("Lanes", ir.VectorType(ir.DoubleType(), LANES))
+_FLOAT32_VECTOR = _VectorType("Float32Lanes", ir.VectorType(ir.FloatType(), FLOAT32_LANES))
 _LANE_INDICES = ir.VectorType(cgutils.int32_t, LANES)  # The type of a shuffle's pattern.
 _FIRST_LANE = cgutils.int32_t(0)
 register_model(_VectorType)(
-    lambda manager, numba_type: models.PrimitiveModel(manager, numba_type, _LLVM_VECTOR)
+    lambda manager, numba_type: models.PrimitiveModel(manager, numba_type, numba_type.llvm_type)
 )
 
 
@@ -176,7 +184,7 @@ def _define_operator(operation: Any, instruction: str) -> None:
     """Make a Python operator on two vectors compile to this LLVM instruction."""
 
     def result_type(left: Any, right: Any) -> Any:
-        return _VECTOR if left == right == _VECTOR else None
+        return left if left == right and isinstance(left, _VectorType) else None
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         return getattr(builder, instruction)(*operands, flags=["contract"])
@@ -203,25 +211,32 @@ def splat(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def splat_float32(_: Any, value: Any) -> Any:
+    """A float32 vector with this value in every lane."""
+    return _FLOAT32_VECTOR(types.float32), _codegen(partial(_emit_splat, vector=_FLOAT32_VECTOR))
+
+
+@intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The vector that starts at this flat index of a C-contiguous float64 array."""
+    """The vector that starts at this flat index of a C-contiguous array of floats."""
+    vector = _vector_of(array)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_emit_address(context, builder, array, *arguments), align=8)
+        return builder.load(_emit_address(context, builder, array, *arguments), align=4)
 
     # None makes Numba refuse any other kind of array.
-    return (_VECTOR(array, types.intp), generate) if _is_contiguous_float64(array) else None
+    return vector and (vector(array, types.intp), generate)
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, values: Any) -> Any:
-    """Write a vector at this flat index of a C-contiguous float64 array."""
+    """Write a vector at this flat index of a C-contiguous array of its precision."""
+    vector = _vector_of(array)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _emit_address(context, builder, array, *arguments[:2]), align=8)
+        builder.store(arguments[2], _emit_address(context, builder, array, *arguments[:2]), align=4)
 
-    signature = types.void(array, types.intp, _VECTOR)
-    return (signature, generate) if _is_contiguous_float64(array) else None
+    return vector and (types.void(array, types.intp, vector), generate)
 
 
 @intrinsic
@@ -267,17 +282,21 @@ def _emit_reduction(builder: Any, combine: Any, values: Any) -> Any:
     return builder.extract_element(values, _FIRST_LANE)
 
 
-def _emit_splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_LLVM_VECTOR(None), value, _FIRST_LANE)
+def _emit_splat(builder: Any, value: Any, vector: _VectorType = _VECTOR) -> Any:
+    first = builder.insert_element(vector.llvm_type(None), value, _FIRST_LANE)
     # The pattern None is all zeros, and so copies lane 0 to every lane.
-    return builder.shuffle_vector(first, first, _LANE_INDICES(None))
+    pattern = ir.VectorType(cgutils.int32_t, vector.llvm_type.count)(None)
+    return builder.shuffle_vector(first, first, pattern)
 
 
 def _emit_address(context: Any, builder: Any, numba_type: Any, array: Any, index: Any) -> Any:
     """A pointer to the vector at a flat index of an array, whose Numba type is `numba_type`."""
     data = context.make_array(numba_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _LLVM_VECTOR.as_pointer())
+    pointer_type = _vector_of(numba_type).llvm_type.as_pointer()
+    return builder.bitcast(builder.gep(data, [index]), pointer_type)
 
 
-def _is_contiguous_float64(array: Any) -> Any:
-    return array.dtype == types.float64 and array.layout == "C"
+def _vector_of(array: Any) -> Any:
+    """The type of the vectors in an array of this Numba type, or None if it has none."""
+    vectors = {types.float64: _VECTOR, types.float32: _FLOAT32_VECTOR}
+    return vectors.get(array.dtype) if array.layout == "C" else None

@@ -282,12 +282,13 @@ class Classifier(ClassifierMixin, TabularEstimator, Supervised):
 
     def _signs(self, y: Any, column: int) -> Array:
         """Return +1 for the rows of the class that this column of scores is for, and else -1."""
-        if y.ndim == 2:
-            is_positive = y[:, [column]].toarray().ravel()
-        else:
-            # With two classes, column 0 is for class 1.
-            is_positive = y == column + self._is_binary
-        return np.asarray(2.0 * is_positive - 1)
+        if y.ndim == 1:  # With two classes, column 0 is for class 1.
+            return np.asarray(2.0 * (y == column + self._is_binary) - 1)
+        y = y.tocsc()
+        entries = slice(y.indptr[column], y.indptr[column + 1])
+        signs = np.full(y.shape[0], -1.0)
+        signs[y.indices[entries][y.data[entries]]] = 1.0  # A stored entry may be False.
+        return signs
 
     # Held-out rows.
 

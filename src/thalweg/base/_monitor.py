@@ -10,10 +10,13 @@ f*. A *score* is a validation score, and a *pass* is one reading of the data.
 import statistics
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
+import numpy as np
+
+from thalweg._runtime._types import Array
 from thalweg.optim._report import Progress, Report
 
 _CLEAR_LINE = "\x1b[K"  # The ANSI code that erases from the cursor to the end of the line.
@@ -33,7 +36,6 @@ class Monitor:
         self._rewrites_line = verbose and sys.stderr.isatty()
         self._lock = threading.Lock()
         self._trace: list[Progress] = []
-        self._last_problem = 0  # The index of the problem that was observed most recently.
         self._should_stop = False
 
     def __enter__(self) -> Self:
@@ -45,23 +47,43 @@ class Monitor:
 
     def expect(self, null_values: Sequence[float]) -> None:
         """Give each problem's objective at w = 0, which stands for it until it is observed."""
-        # A `Progress` is (iteration, seconds, passes, objective, gap, solver's name), and may add
-        # a score. The gap starts at its largest, 1. An empty name means "not yet observed".
-        self._latest = [Progress(0, 0.0, 0.0, value, 1.0, "") for value in null_values]
+        # A row for each problem, with the first five fields of its latest `Progress`: iteration,
+        # seconds, passes, objective and gap. The gap starts at its largest, 1.
+        self._latest = np.zeros((len(null_values), 5))
+        self._latest[:, 3] = null_values
+        self._latest[:, 4] = 1.0
+        self._scores: dict[int, float] = {}
+        self._earlier: dict[int, tuple[int, float]] = {}  # The iterations and passes carried over.
+        self._last_entry: object = None  # The problems and the iteration of the trace's last entry.
+
+    def carry_over(self, problem: int) -> None:
+        """Add this problem's iterations and passes so far to those of the run that goes on."""
+        iteration, _, passes, *_ = self._latest[problem].tolist()
+        self._earlier[problem] = int(iteration), passes
 
     def observe(self, problem: int, progress: Progress) -> bool:
         """Record the progress of the problem with this index. Return whether to stop the fit."""
+        if problem in self._earlier:
+            n_iter, passes = self._earlier[problem]
+            progress = progress._replace(
+                iteration=n_iter + progress.iteration, passes=passes + progress.passes
+            )
+        return self.observe_several({problem: progress})
+
+    def observe_several(self, by_problem: Mapping[int, Progress]) -> bool:
+        """`observe`, for problems that have taken a step together. It makes one entry."""
         with self._lock:
-            before = self._latest[problem]
-            self._latest[problem] = progress
-            # Whether this problem has been observed already, and made the trace's last entry.
-            is_same_run = before.solver and self._last_problem == problem
-            if is_same_run and before.iteration == progress.iteration:
+            for problem, progress in by_problem.items():
+                self._latest[problem] = progress[:5]
+                if progress.score is not None:
+                    self._scores[problem] = progress.score
+            entry = list(by_problem), progress.iteration
+            if entry == self._last_entry:
                 self._trace.pop()  # The new entry measures the same iterate more exactly.
-            self._last_problem = problem
+            self._last_entry = entry
 
             if len(self._latest) > 1:
-                progress = _combine(self._latest, progress.solver)
+                progress = self._combine(progress.solver)
             self._trace.append(progress)
             if self._verbose:
                 end = _CLEAR_LINE + "\r" if self._rewrites_line else "\n"
@@ -70,13 +92,22 @@ class Monitor:
                 self._should_stop = bool(self._callback(progress))
             return self._should_stop
 
+    def _combine(self, solver: str) -> Progress:
+        """Return the progress of problems that run side by side."""
+        iterations, seconds, passes, objectives, gaps = self._latest.T
+        score = statistics.fmean(self._scores.values()) if self._scores else None
+        totals = int(iterations.max()), float(seconds.max()), float(passes.sum())
+        return Progress(*totals, *_sum(objectives, gaps), solver, score)
+
     def report(self, reports: Sequence[Report]) -> Report:
         """Merge the problems' reports. The reason for stopping is that of the worst."""
         worst = max(reports, key=_severity)
         # `separating` is None, or the indices of the features whose weights grow without limit.
         separating = [column for part in reports for column in part.separating or ()]
         total = self._trace[-1]
-        objective, gap = _sum(reports) if len(reports) > 1 else (worst.objective, worst.gap)
+        objective, gap = worst.objective, worst.gap
+        if len(reports) > 1:
+            objective, gap = _sum(*np.array([(part.objective, part.gap) for part in reports]).T)
         return replace(
             worst,
             objective=objective,
@@ -90,18 +121,10 @@ class Monitor:
         )
 
 
-def _combine(parts: Sequence[Progress], solver: str) -> Progress:
-    """Return the progress of problems that run side by side."""
-    iterations, seconds, passes, *_ = zip(*parts, strict=True)
-    scores = [part.score for part in parts if part.score is not None]
-    score = statistics.fmean(scores) if scores else None
-    return Progress(max(iterations), max(seconds), sum(passes), *_sum(parts), solver, score)
-
-
-def _sum(parts: Sequence[Progress | Report]) -> tuple[float, float]:
+def _sum(objectives: Array, gaps: Array) -> tuple[float, float]:
     """Return Σf, and its relative gap Σ(f - f*)/Σf. If Σf is 0, so is the gap."""
-    objective = sum(part.objective for part in parts)
-    return objective, sum(part.gap * part.objective for part in parts) / (objective or 1.0)
+    objective = float(objectives.sum())
+    return objective, float((gaps * objectives).sum()) / (objective or 1.0)
 
 
 def _severity(report: Report) -> tuple[bool, bool, bool, float]:

@@ -19,7 +19,9 @@ _LARGEST_SCALE = 1e45
 def check_targets(loss: Loss, y: Array) -> None:
     """Refuse targets that the loss cannot take, and name the first such row."""
     # Each key ends an error message, and its mask marks the targets that deserve it.
-    violations = {"too large to compute with: rescale it": np.abs(y) > _LARGEST_TARGET}
+    violations = {}
+    if max(y.max(initial=0), -y.min(initial=0)) > _LARGEST_TARGET:
+        violations["too large to compute with: rescale it"] = np.abs(y) > _LARGEST_TARGET
     if isinstance(loss, LogLinkLoss):  # The Poisson, gamma and Tweedie losses.
         if loss.power == 2:  # The gamma loss.
             violations[f"but the {loss.name} loss needs targets above 0"] = y <= 0

@@ -45,7 +45,8 @@ from thalweg.losses import Squared
 from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.matrix._as_matrix import as_matrix
 from thalweg.matrix._matrix import Matrix
-from thalweg.models.linear._problems import Duals, Plan, Problem, Solution, solve_all
+from thalweg.models.linear._problems import Duals, Plan, Problem, Solution
+from thalweg.models.linear._solving import solve_all
 from thalweg.models.one_class._objective import ZERO_WEIGHTS_WARNING
 from thalweg.models.one_class._refinement import fit_one_class
 from thalweg.optim._advice import describe_stop, warn_convergence

@@ -14,8 +14,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from thalweg._runtime._compile import compiled_methods, exact_kernel
-from thalweg._runtime._elementary import exp, log1p, xlogx  # Versions that Numba can vectorise.
+from thalweg._runtime._compile import compiled_methods, exact_kernel, inline_fastmath
+from thalweg._runtime._elementary import exp, exp_in_range, log1p, xlogx  # They can be vectorised.
 from thalweg._runtime._public import public
 from thalweg._runtime._types import EPSILON, Array
 from thalweg.losses._loss import Loss, kernel_vectors
@@ -32,6 +32,7 @@ MAX_NEWTON_STEPS = 800
 # probabilities are not lost in rounding.
 _NEARLY_LINEAR = 0.4
 _LEAST_SLOPE = 1e-12
+_FAR = 40.0  # The sigmoid's slope at this margin is below that.
 _CERTAIN = 750.0  # Caps the log-odds if all rows have one label. The loss there is 0 in float64.
 
 
@@ -53,6 +54,14 @@ class CompiledLogistic(NamedTuple):
         """Overwrite the score with the loss's slope."""
         scores[0] = -target / (1 + math.exp(target * scores[0]))
 
+    def quick_step(
+        self, score: float, target: float, stiffness: float, u: float
+    ) -> tuple[float, float, float]:
+        """`dual_step`'s change and results, without branches. The change is NaN if it needs any."""
+        goal = 1 / (1 + exp_in_range(min(max(target * score, -_FAR), _FAR)))
+        p, gap, is_close = _closed_form_step(goal, -target * u, stiffness)
+        return (-target * p - u if is_close else math.nan), gap, 0.0
+
     def dual_step(
         self, scores: Array, target: float, stiffness: float, dual: Array, change: Array
     ) -> tuple[float, float]:
@@ -64,22 +73,12 @@ class CompiledLogistic(NamedTuple):
         Return a rough value of the row's term of the duality gap, and 0. The second number is for
         shrinking, which skips rows whose u is stuck at a bound. It does not apply to this loss.
         """
-        # Write p = -t·u = sigmoid(logit), and `before` for the old p. The maximum is where
-        # logit + m + stiffness·(p - before) = 0. So p lies between `before` and sigmoid(-m).
         margin = target * scores[0]
         before = -target * dual[0]
-        goal = 1 / (1 + math.exp(margin))
-        # With h the sigmoid's mean slope from p to the goal, p = before + distance/(1 +
-        # stiffness·h). Its slope at their middle serves if they are close, or if the stiffness
-        # hardly matters.
-        distance = goal - before
-        slope = goal * (1 - goal)
-        middle = goal - 0.5 * distance * (stiffness * slope) / (1 + stiffness * slope)
-        damping = 1 + stiffness * middle * (1 - middle)
-        if stiffness * abs(distance) < _NEARLY_LINEAR * damping and slope > _LEAST_SLOPE:
-            change[0] = -target * (before + distance / damping) - dual[0]
-            mean = (before + goal) / 2
-            return 0.5 * distance * distance / (mean * (1 - mean)), 0.0
+        p, gap, is_close = _closed_form_step(1 / (1 + math.exp(margin)), before, stiffness)
+        if is_close:
+            change[0] = -target * p - dual[0]
+            return gap, 0.0
 
         # Otherwise take Newton's method. The left side is increasing, and convex for logit ≤ 0, so
         # it converges to a root there. If the root is positive (side = -1), solve the mirrored
@@ -104,6 +103,24 @@ class CompiledLogistic(NamedTuple):
         change[0] = -target * (p if side > 0 else 1 - p) - dual[0]
         moved = abs(p - start)
         return 0.5 * moved * max(residual, moved) * (1 + stiffness * p * (1 - p)), 0.0
+
+
+@inline_fastmath
+def _closed_form_step(goal: float, before: float, stiffness: float) -> tuple[float, float, bool]:
+    """About the best p = -t·u for a dual step, the row's gap, and whether that p is close enough.
+
+    Write p = sigmoid(logit), and `before` for the old p. The maximum is where
+    logit + m + stiffness·(p - before) = 0. So p lies between `before` and the `goal`, sigmoid(-m).
+    With h the sigmoid's mean slope from p to the goal, p = before + distance/(1 + stiffness·h). Its
+    slope at their middle serves if they are close, or if the stiffness hardly matters.
+    """
+    distance = goal - before
+    slope = goal * (1 - goal)
+    middle = goal - 0.5 * distance * (stiffness * slope) / (1 + stiffness * slope)
+    damping = 1 + stiffness * middle * (1 - middle)
+    is_close = (stiffness * abs(distance) < _NEARLY_LINEAR * damping) & (slope > _LEAST_SLOPE)
+    mean = (before + goal) / 2
+    return before + distance / damping, 0.5 * distance * distance / (mean * (1 - mean)), is_close
 
 
 @public("thalweg.losses")

@@ -72,9 +72,15 @@ class CompiledPiecewise(NamedTuple):
         Return the row's term of the duality gap, and the size of the dual objective's gradient,
         negated if that presses u against a bound. Solvers use the latter to skip such rows.
         """
-        u = dual[0]
+        change[0], gap, violation = self.quick_step(scores[0], target, stiffness, dual[0])
+        return gap, violation
+
+    def quick_step(
+        self, score: float, target: float, stiffness: float, u: float
+    ) -> tuple[float, float, float]:
+        """`dual_step`'s change and results, in a form that a loop can vectorise."""
         low, high = self.slope_limits(target)
-        gradient = scores[0] - target - self.softness * u
+        gradient = score - target - self.softness * u
         if self.tube > 0:  # The kink of |u| is one more bound, which a later step can cross.
             if u > 0 or (u == 0 and gradient > 0):
                 low = 0.0
@@ -84,13 +90,13 @@ class CompiledPiecewise(NamedTuple):
                 gradient += self.tube
         # An all-zero row has no stiffness, and its step is infinite until it is clipped.
         step = gradient / (self.softness + stiffness) if gradient != 0 else 0.0
-        change[0] = min(max(u + step, low), high) - u
+        change = min(max(u + step, low), high) - u
         # The row's gap is the most that u·z - loss*(u) can rise with z fixed. Moving u uphill by d
         # gains d·(|gradient| - softness·d/2), and the best d within the bounds is `room`.
         unclipped = abs(gradient) / self.softness if self.softness > 0 else math.inf
         room = min(unclipped, high - u if gradient > 0 else u - low)
         gap = room * (abs(gradient) - self.softness * room / 2)
-        return gap, abs(gradient) if room > 0 else -abs(gradient)
+        return change, gap, abs(gradient) if room > 0 else -abs(gradient)
 
 
 class Piecewise(Loss):

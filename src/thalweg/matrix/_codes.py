@@ -86,10 +86,7 @@ class CodeRows(NamedTuple):
         `threshold`, each weight but the intercept is soft-thresholded by it first.
         """
         if upcoming is not None:
-            n_fields = self.codes.shape[1]
-            for field in range(0, n_fields + _CODES_PER_LINE, _CODES_PER_LINE):
-                prefetch(self.codes, upcoming.soon * n_fields + field)
-            prefetch(self.numbers, upcoming.soon * len(self.places))
+            self.prefetch_row(upcoming)
         self.prefetch_weights(i + 1 if upcoming is None else upcoming.next, w)
         if w.ndim == 1:
             out[0] = self.single_score(i, w, threshold)
@@ -128,6 +125,13 @@ class CodeRows(NamedTuple):
                     w[j, k] += factors[k] * value
             for k in range(len(factors)):
                 w[-1, k] += factors[k] * self.constant
+
+    def prefetch_row(self, upcoming: UpcomingRows) -> None:
+        """Start loading the entries of the row that a shuffled epoch will soon visit."""
+        n_fields = self.codes.shape[1]
+        for field in range(0, n_fields + _CODES_PER_LINE, _CODES_PER_LINE):
+            prefetch(self.codes, upcoming.soon * n_fields + field)
+        prefetch(self.numbers, upcoming.soon * len(self.places))
 
     def single_score(self, i: int, w: Array, threshold: float | None) -> float:
         """`dot` for a vector w. Two scalar sums are faster than the gathers of a plain loop."""

@@ -20,7 +20,7 @@ import functools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -48,6 +48,7 @@ _PANEL_ENTRIES = 80_000  # Fits a 1 MB L2 cache, and OpenBLAS multiplies it with
 # About the nanoseconds that a product takes for each value of X. A sparse matrix's takes 1.
 _ENTRY_COST = 0.5
 _LEAST_PANEL_ROWS = 16
+_LEAST_GRAM_ROWS = 1024
 # With several scores in rows of fewer columns, or with more scores, BLAS is as fast as the tiles.
 _LEAST_TILED_COLUMNS = 64
 _MOST_TILED_SCORES = 32
@@ -77,8 +78,7 @@ class DenseRows(NamedTuple):
         `threshold`, each weight but the intercept is soft-thresholded by it first.
         """
         if upcoming is not None:
-            # `soon` is a row a few steps ahead. The hardware prefetches the rest of it by itself.
-            prefetch(self.values[upcoming.soon], 0)
+            self.prefetch_row(upcoming)
         if w.ndim == 1:
             total = self.constant * w[-1]
             for j in range(len(self.centre)):
@@ -109,6 +109,10 @@ class DenseRows(NamedTuple):
                     w[j, k] += factors[k] * value
             for k in range(len(factors)):
                 w[-1, k] += factors[k] * self.constant
+
+    def prefetch_row(self, upcoming: UpcomingRows) -> None:
+        """Start loading a row that will soon be visited. The hardware follows with the rest."""
+        prefetch(self.values[upcoming.soon], 0)
 
     def entries(self, i: int) -> range:
         """The positions of row i's stored values, which here are just the column indices."""
@@ -193,9 +197,8 @@ class DenseMatrix(StoredMatrix):
                 column_major.matvec(view, self.centre, w, scores[rows])
             return scores
         if (in_use := self._few_columns_in_use(w)) is not None:
-            scores = np.dot(self.values[:, in_use] - self.centre[in_use], w[in_use])
-            scores += self.constant * w[-1]
-            return scores
+            in_part = np.dot(self.values[:, in_use] - self.centre[in_use], w[in_use])
+            return cast(Array, in_part + self.constant * w[-1])
         # The extra rows take the scores of the last tile's padding.
         scores = np.empty((self.n_rows + TILE_ROWS, *w.shape[1:]), w.dtype)
         if self._use_tiles(w):
@@ -271,6 +274,34 @@ class DenseMatrix(StoredMatrix):
                 total[:-1] += np.dot((panel**2).T, weights[rows])
         total[-1] = self.constant**2 * weights.sum(axis=0)
         return total
+
+    def gram(self, weights: Array, rough: bool = False) -> Array:
+        """Xᵀ·diag(weights)·X, without gathering rows if none is left out and that is faster.
+
+        It is for an array whose columns are contiguous, and for float64 rows of equal weight, which
+        BLAS reads where they are.
+        """
+        is_plain = self._shift is None and self.values.dtype == np.float64
+        in_place = is_plain and self.values.flags.c_contiguous and _are_equal(weights)
+        if rough or not (in_place or (self.is_column_major and weights.all())):
+            return super().gram(weights, rough)
+        gram = np.zeros((self.n_columns, self.n_columns))
+        # Each panel costs a sweep over the result, and Ctrl-C is noticed only between two.
+        for rows in slices(self.n_rows, max(_PANEL_ENTRIES // self.n_columns, _LEAST_GRAM_ROWS)):
+            panel = self.values[rows]
+            if in_place:
+                gram[:-1, :-1] += weights[0] * (panel.T @ panel)
+                gram[-1, :-1] += weights[rows] @ panel
+            else:
+                roots = np.sqrt(weights[rows])
+                centred = panel if self._shift is None else panel - self._shift
+                scaled = centred.T * roots
+                gram[:-1, :-1] += scaled @ scaled.T
+                gram[-1, :-1] += scaled @ roots
+        gram[-1] *= self.constant
+        gram[:-1, -1] = gram[-1, :-1]
+        gram[-1, -1] = self.constant**2 * weights.sum()
+        return gram
 
     def row_squares(self, weights: Array) -> Array:
         """The diagonal of X·diag(weights)·Xᵀ."""
@@ -377,6 +408,11 @@ class DenseMatrix(StoredMatrix):
     def _shift(self) -> Array | None:
         """The centre, or None if it is all zero. Kernels then compile without the subtraction."""
         return self.centre if self.centre.any() else None
+
+
+def _are_equal(weights: Array) -> bool:
+    """Whether there are any, and all are the same. The ends usually tell that they are not."""
+    return len(weights) > 0 and weights[0] == weights[-1] and weights.min() == weights.max()
 
 
 def _by_score(w: Array) -> Array:

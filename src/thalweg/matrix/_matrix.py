@@ -143,6 +143,9 @@ class CompiledRows(Protocol):
         `cold` asks for the weights to be prefetched. Pass it only if rows come in order.
         """
 
+    def prefetch_row(self, upcoming: UpcomingRows) -> None:
+        """Start loading the entries of the row that a shuffled epoch will soon visit."""
+
     def entries(self, i: int) -> range:
         """The positions of row i's stored entries, which leave out the constant."""
 

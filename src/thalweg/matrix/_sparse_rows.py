@@ -255,6 +255,11 @@ class SparseRows(NamedTuple):
             self.indices, min(lead, end - self.indptr[i]), end, self.indptr[next_row]
         )
 
+    def prefetch_row(self, upcoming: UpcomingRows) -> None:
+        """Start loading the entries of the row that a shuffled epoch will soon visit."""
+        prefetch(self.indptr, upcoming.later)
+        self.prefetch_entries(self.indptr[upcoming.soon], self.indptr[upcoming.soon + 1])
+
     def prefetch_entries(self, start: int, stop: int) -> None:
         """Start loading the values and the indices between two positions."""
         for p in range(start, stop + _CACHE_LINE, _CACHE_LINE):

@@ -21,7 +21,8 @@ from thalweg._runtime._types import Array
 from thalweg.base._monitor import Monitor
 from thalweg.losses import Logistic
 from thalweg.matrix._as_matrix import as_matrix
-from thalweg.models.linear._problems import Plan, Problem, Solution, solve_all
+from thalweg.models.linear._problems import Plan, Problem, Solution
+from thalweg.models.linear._solving import solve_all
 from thalweg.models.linear.solvers._proximal import ProxNewton
 from thalweg.optim._box import Box
 from thalweg.optim._driver import Control

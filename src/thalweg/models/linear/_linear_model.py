@@ -56,9 +56,9 @@ from thalweg.models.linear._problems import (
     Problem,
     Problems,
     Solution,
-    solve_all,
     with_starts,
 )
+from thalweg.models.linear._solving import solve_all
 from thalweg.optim._catalogue import as_solver
 from thalweg.optim._driver import Control, Validation
 from thalweg.penalties._penalty import Penalty, PerWeightPenalty

@@ -1,9 +1,9 @@
-"""Solving one or several linear problems on the same rows, with all the threads at work.
+"""One or several linear problems on the same rows, and the objective of each.
 
 Each problem is to minimise f(w) = R(w) + Σ cost·loss(x·w + b, target). R is the penalty, a row's
 *cost* is C times its sample weight, and x·w + b is its *score*. A `Plan` holds what all of a fit's
 problems share, and a `Problem` what sets one apart, such as one class's targets in one-vs-rest.
-`solve_all` builds each one's objective, runs the solver, and returns a `Solution`.
+`_solving.py` runs the solver on each, and returns a `Solution`.
 
 A solver's weights are flat, and for columns that the matrix may have centred. A `Solution`'s are
 for the columns as given. The *null model* is the best one whose features' weights are all 0, and
@@ -12,40 +12,32 @@ for the columns as given. The *null model* is the best one whose features' weigh
 
 import math
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from thalweg._runtime._cancellation import cancel_on_exit, wait_for_result
 from thalweg._runtime._threads import Threads
 from thalweg._runtime._types import Array
 from thalweg.backends._devices import DeviceBlocks
-from thalweg.base._monitor import Monitor
 from thalweg.losses import Loss
 from thalweg.matrix._array_api import is_on_device, to_device_of, to_host
 from thalweg.matrix._blocks import LocalBlocks
 from thalweg.matrix._matrix import Matrix
 from thalweg.matrix._threaded import ThreadedMatrix
 from thalweg.models.linear import _inference
-from thalweg.models.linear._separation import separating_columns
-from thalweg.models.linear.objective._objective import LinearObjective, LinearPoint
+from thalweg.models.linear.objective._objective import LinearObjective
 from thalweg.models.linear.objective._shard import Shard
 from thalweg.models.linear.solvers._auto import SolvableLinearObjective
 from thalweg.models.linear.solvers._optimum_estimate import LinearGapCriterion
-from thalweg.optim._catalogue import check_applies
-from thalweg.optim._driver import Control, Validation, solve
+from thalweg.optim._driver import Control, Validation
 from thalweg.optim._objective import Trait
 from thalweg.optim._report import Report
 from thalweg.optim._solver import Iterate, Solver
 from thalweg.optim._stopping_criterion import StoppingCriterion
 from thalweg.penalties import Penalty
-
-# A fit that runs out of iterations is checked for separation only if its relative gap (f - f*)/f is
-# at most this.
-_SEPARATION_GAP = 1e-4
 
 
 class Duals(NamedTuple):
@@ -54,6 +46,11 @@ class Duals(NamedTuple):
     # The kind of loss and a checksum of the targets. The values are valid only for the same key.
     key: Hashable
     values: Array  # One for each row and score.
+
+
+def dual_key(loss: Loss, targets: Array) -> Hashable:
+    """What the dual variables of this loss on these targets are kept under."""
+    return loss.dual_domain, len(targets), zlib.crc32(targets.tobytes())
 
 
 class Solution(NamedTuple):
@@ -134,6 +131,17 @@ def to_solution_weights(f: LinearObjective, X: Matrix, w: Array) -> Array:
     return weights
 
 
+@dataclass(frozen=True, eq=False)
+class TargetColumn:
+    """A problem's `targets` that are a column of a table, which a stack can then read whole."""
+
+    table: Array
+    number: int
+
+    def __call__(self) -> Array:
+        return np.ascontiguousarray(self.table[:, self.number])
+
+
 class Problem(NamedTuple):
     """What sets one problem apart."""
 
@@ -193,74 +201,3 @@ def objective_of(plan: Plan, targets: Any, threads: Threads) -> LinearObjective:
     f = SolvableLinearObjective.in_memory(whole, plan.penalty, blocks, null_intercept)
     null_weights = None if plan.null is None else plan.null[:-1]
     return replace(f, null_weights=null_weights, baseline=plan.baseline, tol=plan.control.tol)
-
-
-def solve_all(
-    plan: Plan, problems: Sequence[Problem], threads: Threads, monitor: Monitor
-) -> tuple[list[Solution], Report]:
-    """Return each problem's solution, and one report on all of them.
-
-    A single problem shares its rows among the threads. Several take a thread each.
-    """
-    if len(problems) == 1:
-        monitor.expect([math.inf])  # What a problem's f counts as, until it is observed.
-        solutions = [_solve(plan, problems[0], 0, threads, monitor)]
-    else:
-        one_thread = Threads(1)
-        # The monitor shows the sum of all f, in which a problem counts at its null model until it
-        # has started.
-        monitor.expect([p.null_value or p.objective(plan, one_thread).null.value for p in problems])
-        fits = [partial(_solve, plan, p, k, one_thread, monitor) for k, p in enumerate(problems)]
-        with cancel_on_exit():
-            # On a GPU they run in turn, in the caller's stream: one problem keeps the device busy.
-            if not is_on_device(plan.X.centre):
-                fits = [partial(wait_for_result, threads.submit(fit)) for fit in fits]
-            solutions = [fit() for fit in fits]
-    return solutions, monitor.report([each.report for each in solutions if each.report])
-
-
-def _solve(
-    plan: Plan, problem: Problem, number: int, threads: Threads, monitor: Monitor
-) -> Solution:
-    """Solve one problem, which the monitor knows by this number."""
-    f = problem.objective(plan, threads)
-
-    # Start from earlier dual variables only if they belong to this loss and these targets.
-    key = None
-    if plan.keep_duals and plan.loss.rowwise and not f.blocks.partitioned:
-        targets = problem.targets()
-        key = f.loss.dual_domain, len(targets), zlib.crc32(targets.tobytes())
-    duals = problem.start and problem.start.duals
-    dual = duals.values if duals and duals.key == key else None
-    start, to_solution, make_criterion = problem.formulation(f, plan, problem.start, dual, threads)
-    objective = start.point.objective
-    check_applies(plan.solver, objective)  # It refuses a solver that cannot minimise this.
-
-    validation = problem.validation
-    if validation is not None:
-        score = validation.score
-        validation = validation._replace(score=lambda w: score(to_solution(w)))
-    control = replace(plan.control, observe=partial(monitor.observe, number), validation=validation)
-    criterion = make_criterion(objective, control.tol if plan.sample is None else plan.sample.tol)
-    best, report = solve(plan.solver, replace(start, seed=plan.seed), control, criterion)
-    point = cast(LinearPoint, best.point)
-
-    # On separable rows without a penalty, f nears an infimum that no finite weights attain. A
-    # `final` fit, unlike a fold's, goes into the model, and must then not claim to have converged.
-    is_nearly_optimal = report.reason == "max_iter" and report.gap <= _SEPARATION_GAP
-    is_at_infimum = is_nearly_optimal or report.reason in ("tolerance", "rounding", "stalled")
-    if control.final and is_at_infimum and isinstance(criterion, LinearGapCriterion):
-        # The stopping criterion may have taken Newton steps beyond `point`, which can be reused.
-        ahead = criterion.estimate.point if criterion.estimate and report.converged else None
-        with np.errstate(all="ignore"):
-            # The features whose weights grow without limit, or None if there is no separation.
-            columns = separating_columns(point, ahead, plan.n_features or plan.X.n_columns - 1)
-        if columns is not None:
-            report = replace(report, converged=False, reason="separable", separating=columns)
-
-    duals = None
-    if key is not None and best.dual is not None:
-        # f keeps its dual variables block by block. Another objective's are one array already.
-        duals = Duals(key, f.blocks.gather(best.dual) if objective is f else best.dual)
-    errors = plan.sample and _inference.standard_errors(point, report, plan.sample, to_solution)
-    return Solution(to_solution(point.w), duals, errors, report)

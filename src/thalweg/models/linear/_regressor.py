@@ -24,7 +24,7 @@ from thalweg.base._rows import Rows
 from thalweg.base._target_scale import default_C_and_penalty
 from thalweg.matrix._matrix import Matrix
 from thalweg.models.linear._linear_model import LinearModel
-from thalweg.models.linear._problems import Problem, Problems
+from thalweg.models.linear._problems import Problem, Problems, TargetColumn
 from thalweg.optim._driver import Control
 from thalweg.penalties import Penalty
 
@@ -97,7 +97,8 @@ class BaseLinearRegressor(Regressor, LinearModel):
         """
         targets, row_weights = self._absorb_offset(rows)
         # A problem takes functions that return its targets, and below the factor on its costs.
-        problems = [Problem(partial(np.ascontiguousarray, column)) for column in targets]
+        table = targets.T
+        problems = [Problem(TargetColumn(table, k)) for k in range(len(targets))]
         losses = self._target_losses(len(targets))  # Any default δ or ε follows the target's scale.
         if np.ndim(self.target_scale_) == 0:
             return self._penalised_plan(X, row_weights, losses[0], control), problems

@@ -33,7 +33,8 @@ from thalweg.base._rows import Rows
 from thalweg.losses import Quantile
 from thalweg.matrix._matrix import Matrix
 from thalweg.models.linear._peak_memory import check_linear_fit
-from thalweg.models.linear._problems import Plan, Problem, Solution, solve_all
+from thalweg.models.linear._problems import Plan, Problem, Solution
+from thalweg.models.linear._solving import solve_all
 from thalweg.models.one_class._objective import ZERO_WEIGHTS_WARNING
 from thalweg.models.one_class._refinement import fit_one_class
 from thalweg.optim._advice import warn_convergence

@@ -54,7 +54,7 @@ from thalweg.optim.stochastic._finite_sum import FiniteSum, GradientMemory, HasF
 # the solver, so there QR must take next to no time. Without a penalty it may take
 # `_UNPENALISED_QR_COST` plus the time of `_UNPENALISED_QR_PASSES` products with the Hessian.
 _PENALISED_QR_COST = 2e6
-_EXACT_TOL = 1e-7  # A penalised fit has use for QR's accuracy only under a tolerance below this.
+EXACT_TOL = 1e-7  # A penalised fit has use for QR's accuracy only under a tolerance below this.
 _UNPENALISED_QR_COST = 1e9
 _UNPENALISED_QR_PASSES = 300
 
@@ -103,7 +103,7 @@ class LinearAuto(Auto):
                 steps = _primal_steps(f, start)
             elif method is Method.DUAL_ASCENT:
                 patience = max(_PATIENCE * rival.passes / epoch_passes(f), _LEAST_EPOCHS)
-                steps = _dual_ascent(f, start, patience)
+                steps = patient_dual_ascent(f, start, patience, f.null_value)
             elif method is Method.KRONECKER:
                 steps = KroneckerLBFGS().iterate_named(start)
             elif method is Method.INTERIOR_POINT:
@@ -157,7 +157,7 @@ def _can_afford_qr(f: LinearObjective) -> bool:
     if QR.missing_traits(f):
         return False
     if Trait.PENALISED in f.traits:
-        return f.tol < _EXACT_TOL and QR.cost(f) <= _PENALISED_QR_COST
+        return f.tol < EXACT_TOL and QR.cost(f) <= _PENALISED_QR_COST
     return QR.cost(f) <= _UNPENALISED_QR_COST + _UNPENALISED_QR_PASSES * product_cost(f)
 
 
@@ -190,9 +190,10 @@ def _primal_steps(f: LinearObjective, start: Iterate) -> Iterator[Iterate]:
         yield from _with_smaller_C(f, start)
 
 
-def _dual_ascent(f: LinearObjective, start: Iterate, patience: float) -> Iterator[Iterate]:
-    """Yield until dividing the gap by 10 takes over `patience` epochs."""
-    null = f.null.value
+def patient_dual_ascent(
+    f: LinearObjective, start: Iterate, patience: float, null: float
+) -> Iterator[Iterate]:
+    """Yield until dividing the gap by 10 takes over `patience` epochs. `null` is f_null."""
     goal = null  # A gap above f_null says nothing, however fast it falls.
     passes_at_last_goal = f.passes
     for latest in DCA(accelerate=True).iterate_named(start):

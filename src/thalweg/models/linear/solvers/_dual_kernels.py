@@ -29,7 +29,7 @@ class DualProblem(NamedTuple):
 
     rows: CompiledRows  # X. `dot` computes a row's scores, and `axpy` adds a multiple of it to w.
     loss: CompiledLoss
-    targets: Array  # (n_rows,)
+    targets: Array  # (n_rows,), or (n_rows, n_scores) for a stack of problems.
     costs: Array  # (n_rows,)
     stiffness: Array  # (n_rows,) c·‖x‖²/(ridge + κ), each row's curvature in the dual.
     # 1/(ridge + κ), or twice that if two threads update copies of w that are then averaged.
@@ -72,16 +72,21 @@ def sweep(
     w = state.w
     scores = state.scratch[0]
     change = state.scratch[1]
+    n_targets = len(change) if targets.ndim > 1 else 1
     n_kept = 0
     gap = max_violation = 0.0
     for position in range(len(order)):
         i = order[position]
         # The order is random, so ask the CPU to fetch the data of a row a few steps ahead.
         ahead = upcoming_rows(order, position)
-        prefetch(targets, ahead.soon)
         prefetch(costs, ahead.soon)
         prefetch(stiffness, ahead.soon)
+        prefetch(targets, ahead.soon * n_targets)
         prefetch(dual, ahead.soon * len(change))
+        if targets.ndim > 1:  # A stack's row of either takes up to three cache lines.
+            for k in (n_targets // 2, n_targets - 1):
+                prefetch(targets, ahead.soon * n_targets + k)
+                prefetch(dual, ahead.soon * n_targets + k)
 
         rows.dot(i, w, scores, ahead, l1_threshold)  # Under l1 it soft-thresholds w as it reads.
         # This sets `change` so that u = dual[i] + change maximises

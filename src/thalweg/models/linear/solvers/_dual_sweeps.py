@@ -29,7 +29,9 @@ import numpy as np
 from thalweg._runtime._cancellation import CALL_COST, slices
 from thalweg._runtime._lazy import lazy
 from thalweg._runtime._types import Array
-from thalweg.matrix._matrix import as_2d, score_cost_factor
+from thalweg.losses._stacked import Stacked
+from thalweg.matrix._float32_rows import Float32Rows
+from thalweg.matrix._matrix import CompiledRows, as_2d, score_cost_factor
 from thalweg.models.linear.objective._objective import LinearPoint
 from thalweg.models.linear.objective._shard import Shard
 from thalweg.models.linear.solvers import _dual_kernels as kernels
@@ -96,8 +98,9 @@ class DualSweeper:
         stiffness = w_scale * f.profile.stiffness * f.loss.lipschitz
         fraction = min(max(_INTERCEPT_STIFFNESS / (stiffness or 1.0), _INTERCEPT_FRACTION), 1.0)
         self._intercept_scaling = scaling = X.constant * math.sqrt(fraction * typical or 1.0)
+        X = replace(X, constant=scaling)
         self._problem = kernels.DualProblem(
-            replace(X, constant=scaling).compiled,
+            X.compiled,
             f.loss.compiled,
             f.rows.targets,
             costs,
@@ -111,12 +114,18 @@ class DualSweeper:
         intercept[:] = point.w[-f.n_scores :] / scaling if scaling else 0.0
         # The sweeps keep intercept = anchor - w_scale·scaling·Σ cu, so start with that true.
         anchor = intercept + w_scale * scaling * (costs @ dual)
+        if isinstance(f.loss, Stacked):  # Its weights are kept in float32.
+            rows = Float32Rows.of(X, w)
+            self._problem = self._problem._replace(rows=cast(CompiledRows, rows))
+            w = rows.table[:, : f.n_scores]
+            intercept = rows.intercepts
         seed = np.array([start.seed], np.uint64)
         self.state = kernels.DualState(as_2d(dual), w, intercept, anchor, self._scratch(), seed)
 
     def move_centre(self, centre: Array) -> None:
         """Replace the centre, and shift the weights to match."""
-        self.state.w[:-1].ravel()[:] += self._centre_scale * (centre - self.centre)
+        w = self.state.w[:-1]
+        w += self._centre_scale * (centre - self.centre).reshape(w.shape)
         self.centre = centre
         self._in_sync = False
 
@@ -176,7 +185,8 @@ class DualSweeper:
         """The weights and the dual variables as an iterate, which later sweeps leave alone."""
         f = self.objective
         threshold = self._problem.l1_threshold
-        w = soft_threshold_array(self.state.w, threshold) if threshold else self.state.w.copy()
+        w = self.state.w
+        w = soft_threshold_array(w, threshold) if threshold else w.astype(np.float64)
         w[-1] = self._intercept_scaling * self.state.anchor.reshape(f.shape[1:])
         # An iterate keeps its dual variables by block of rows.
         dual = f.blocks.scatter(self.state.dual.reshape(-1, *f.shape[1:]).copy())

@@ -17,7 +17,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from thalweg.matrix._dense import DenseMatrix
-from thalweg.matrix._matrix import BLAS_FLOP_COST
+from thalweg.matrix._matrix import BLAS_FLOP_COST, Matrix
 from thalweg.models.linear.objective._costs import (
     can_sample,
     cholesky_cost,
@@ -77,6 +77,11 @@ _STRIDED_READING = 10.0  # So do the rows of an array whose columns are contiguo
 _ROW_BY_ROW = 2.0  # With several scores, a dense row at a time is so much slower than a panel.
 _DUAL_STEP_COST = 50  # For each score.
 _EPOCH_OVERHEAD = 1.5e5
+# On a stack of problems, the reading takes so many products with one vector, and a step this long.
+_STACKED_READING = 4.0
+_STACKED_STEP_COST = 8
+_STACKED_SHRINKING = 2.0  # It must keep every row that any problem needs, and so takes more passes.
+_FIT_OVERHEAD = 1e6  # What a run costs in the interpreter, besides its iterations.
 
 # What a step of that L-BFGS costs in the interpreter, and how many such steps its start is worth.
 _KRONECKER_OVERHEAD = 2e5
@@ -131,12 +136,33 @@ def forecasts(f: LinearObjective) -> list[Forecast]:
 def epoch_passes(f: LinearObjective) -> float:
     """The cost of the steps in an epoch of dual ascent."""
     X = f.rows.X
-    is_strided = isinstance(X, DenseMatrix) and X.is_column_major and X.n_columns > X.n_rows / 100
-    reading = _STRIDED_READING if is_strided else _SHUFFLED_READING
+    reading = _STRIDED_READING if _is_strided(X) else _SHUFFLED_READING
     if isinstance(X, DenseMatrix) and f.n_scores > 1:
         reading *= _ROW_BY_ROW
     steps = _DUAL_STEP_COST * f.n_terms * f.n_scores
     return reading + steps / product_cost(f)
+
+
+def stack_forecast(f: LinearObjective, width: int) -> tuple[float, float, float]:
+    """The nanoseconds for f alone, for dual ascent on a stack of its like, and for its epoch."""
+    ranked = forecasts(f)
+    alone = ranked[0].passes * product_cost(f) + _FIT_OVERHEAD
+    if Method.DUAL_ASCENT not in [each.method for each in ranked]:
+        return alone, math.inf, math.inf
+    X = f.rows.X
+    reading = _STACKED_READING * X.pass_cost
+    if isinstance(X, DenseMatrix):
+        reading *= _STRIDED_READING if _is_strided(X) else _ROW_BY_ROW
+    epoch = reading + width * (_STACKED_STEP_COST * f.n_terms + f.size) + _EPOCH_OVERHEAD
+    n_epochs = (_SMOOTH_EPOCHS if f.loss.smooth else _KINKED_EPOCHS).of(f)
+    if f.loss.piecewise:
+        n_epochs *= _STACKED_SHRINKING
+    return alone, (n_epochs * _precision_factor(f) + 3) * epoch + _FIT_OVERHEAD, epoch
+
+
+def _is_strided(X: Matrix) -> bool:
+    """Whether a row's values lie far apart in memory."""
+    return isinstance(X, DenseMatrix) and X.is_column_major and X.n_columns > X.n_rows / 100
 
 
 def _root_condition(f: LinearObjective) -> float:
