@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from thalweg.models.linear.stacks import _ridge
 from thalweg.optim import _driver
 
 
@@ -28,8 +29,9 @@ def pressed_in(monkeypatch, owner, name):
 
 
 def press_ctrl_c(monkeypatch):
-    """Arrange for one, from whichever thread next ends an iteration."""
+    """Arrange for one, from whichever thread next ends an iteration or factors a Gram matrix."""
     pressed_in(monkeypatch, _driver._Run, "_limit")
+    pressed_in(monkeypatch, _ridge, "inverse_operator")
 
 
 def check_heard_during(work, step):
