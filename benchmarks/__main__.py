@@ -13,7 +13,6 @@ from benchmarks import (
     embeddings,
     epochs,
     evaluations,
-    headline,
     interrupts,
     limits,
     migrating,
@@ -231,8 +230,6 @@ def main():
         page, sections = PARTS[name](options.data)
         print(*sections.values(), sep="\n\n", end="\n\n", flush=True)
         report.write(DOCS / page, sections)
-        if sections.keys() & headline.TITLES:
-            headline.draw(DOCS / page, DOCS / "headline.png")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """The manual's examples run as pasted, its links lead somewhere, and its references are true."""
 
 import inspect
+import json
 import re
 import shlex
+import statistics
 import subprocess
 import sys
 import warnings
@@ -12,7 +14,8 @@ import pytest
 import typer
 
 import thalweg as tw
-from benchmarks import headline, report
+from benchmarks import report
+from benchmarks.drawn import tables
 from thalweg.cli._app import app, main
 
 ROOT = Path(__file__).parents[1]
@@ -121,15 +124,13 @@ def test_the_command_line_reference_has_every_command_and_flag():
         assert named[name] == flags_of(command), name
 
 
-def test_the_headline_has_a_bar_for_every_race(tmp_path):
-    page = PAGES["performance.md"]
-    for name in headline.TITLES:
-        table = report.read(page, name)
-        ratios = [ratio for pair in headline.ratios(table).values() for ratio in pair]
-        assert len(ratios) == table.count("| 1e-0")
-        assert table.endswith(f"Least: {min(ratios)}×.")
-    headline.draw(page, tmp_path / "headline.svg")
-    assert "bike-sharing" in (tmp_path / "headline.svg").read_text(encoding="utf-8")
+def test_the_published_figures_are_those_of_the_kept_results():
+    seed = re.search(r"Seed (\d+),", TEXTS["performance.md"])[1]
+    path = ROOT / f"benchmarks/results/drawn-{seed}.json"
+    results = json.loads(path.read_text(encoding="utf-8"))
+    assert tables.summary(results) in report.read(PAGES["performance.md"], "drawn")
+    mean = statistics.geometric_mean(map(tables.ratio, results["problems"]))
+    assert f"**{mean:.1f}×**" in TEXTS["README.md"]
 
 
 def test_the_architecture_guide_names_only_files_and_code_that_exist():
