@@ -14,9 +14,9 @@ def press():
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
 
-def pressed_in(monkeypatch, owner, name):
+def pressed_in(monkeypatch, owner, name, once=None):
     """Arrange for one in a function's next call. Return a list that gets each call's arguments."""
-    function, once, calls = getattr(owner, name), threading.Lock(), []
+    function, once, calls = getattr(owner, name), once or threading.Lock(), []
 
     def pressing(*arguments):
         calls.append(arguments)
@@ -30,8 +30,9 @@ def pressed_in(monkeypatch, owner, name):
 
 def press_ctrl_c(monkeypatch):
     """Arrange for one, from whichever thread next ends an iteration or factors a Gram matrix."""
-    pressed_in(monkeypatch, _driver._Run, "_limit")
-    pressed_in(monkeypatch, _ridge, "inverse_operator")
+    once = threading.Lock()
+    pressed_in(monkeypatch, _driver._Run, "_limit", once)
+    pressed_in(monkeypatch, _ridge, "inverse_operator", once)
 
 
 def check_heard_during(work, step):
