@@ -15,11 +15,14 @@ from benchmarks import (
     evaluations,
     interrupts,
     limits,
+    many_fits,
+    many_labels,
     migrating,
     networks,
     nonlinear,
     ordered,
     overheads,
+    paths,
     ratings,
     report,
     rows,
@@ -123,6 +126,26 @@ def _tuning(folder):
     return "performance.md", {"choosing": choosing, "gains": gains}
 
 
+def _paths(folder):
+    return "performance.md", {"paths": paths.table(folder)}
+
+
+def _least_squares(_):
+    return "performance.md", {"least squares": many_fits.least_squares()}
+
+
+def _choosing_C(folder):
+    return "performance.md", {"banking77's C": many_fits.choosing_C(folder)}
+
+
+def _one_vs_rest(folder):
+    return "performance.md", {"one-vs-rest": many_labels.one_vs_rest(folder)}
+
+
+def _trees(folder):
+    return "performance.md", {"trees": many_labels.trees(folder)}
+
+
 def _nonlinear(folder):
     return "performance.md", {"nonlinear": report.nonlinear_table(nonlinear.contests(folder))}
 
@@ -190,7 +213,7 @@ PARTS = {
         *(_speed, _further, _held_out, _embeddings, _many_classes, _choices, _limits, _memory),
         *(_overheads, _migrating, _epochs, _ordered, _tagging, _taggers, _evaluations, _solvers),
         *(_tuning, _nonlinear, _ratings, _networks, _semi_supervised, _clustering, _disk, _cluster),
-        _interrupts,
+        *(_interrupts, _paths, _least_squares, _choosing_C, _one_vs_rest, _trees),
     )
 }
 

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from thalweg.compat import _least_squares_cv
 from thalweg.models.linear.stacks import _ridge
 from thalweg.optim import _driver
 
@@ -33,6 +34,7 @@ def press_ctrl_c(monkeypatch):
     once = threading.Lock()
     pressed_in(monkeypatch, _driver._Run, "_limit", once)
     pressed_in(monkeypatch, _ridge, "inverse_operator", once)
+    pressed_in(monkeypatch, _least_squares_cv, "leave_one_out_residuals", once)
 
 
 def check_heard_during(work, step):

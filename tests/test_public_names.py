@@ -14,14 +14,14 @@ NAMES = {
     "compat SequenceTagger Corpus read_sequences Path path Tuning tune "
     "KernelClassifier KernelRegressor GaussianProcessClassifier GaussianProcessRegressor "
     "FactorModel MLPClassifier MLPRegressor RBFNetworkClassifier RBFNetworkRegressor "
-    "SemiSupervisedClassifier KMeans OpenDataset open_dataset checkpoint",
+    "SemiSupervisedClassifier KMeans OpenDataset open_dataset checkpoint Pruning prune",
     tw.compat: "LogisticRegression LinearSVC LinearSVR Ridge RidgeClassifier Lasso ElasticNet "
     "SGDClassifier SGDRegressor CRF LogisticRegressionCV RidgeCV LassoCV ElasticNetCV",
     tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge Huber Quantile "
     "EpsilonInsensitive SquaredEpsilonInsensitive Poisson Gamma Tweedie",
     tw.penalties: "L1 L2 ElasticNet Penalty",
     tw.metrics: "ndcg mean_average_precision pair_accuracy mean_tree_distance SpanScores "
-    "span_scores span_f1 token_accuracy",
+    "span_scores span_f1 token_accuracy precision_at_k recall_at_k",
     tw.solvers: "DCA LBFGS SDCA AugmentedLagrangian Auto Newton NewtonCG Progress Report Solver "
     "BFGS DFP SR1 FletcherReeves PolakRibiere GradientDescent LinearCG Subgradient TrustRegion "
     "SubsampledNewton Stochastic SGD SAGA SVRG Momentum Nesterov Adadelta Adagrad Adam RMSprop "
@@ -34,7 +34,8 @@ STOPPING = "early_stopping validation_fraction n_iter_no_change"
 TABULAR = f"{SOLVING} {STOPPING} scoring impute standardize"
 LINEAR = f"loss {TABULAR} penalty C l1_ratio penalty_weights bounds cv"
 ARGUMENTS = {
-    tw.LinearClassifier: f"{LINEAR} class_weight fit_intercept probability multiclass costs device",
+    tw.LinearClassifier: f"{LINEAR} class_weight fit_intercept probability multiclass costs "
+    "threshold device",
     tw.LinearRegressor: f"{LINEAR} fit_intercept device",
     tw.OrdinalClassifier: f"{LINEAR} class_weight form order",
     tw.LinearRanker: LINEAR,
@@ -61,6 +62,7 @@ ARGUMENTS = {
     tw.read_libsvm: "source n_features index_base multilabel n_jobs",
     tw.open_dataset: "paths memory cache client target weight offset ignore categorical encoding "
     "index_base",
+    tw.prune: "model X y threshold float32 offset",
     tw.save: "model path",
     tw.load: "path",
     tw.checkpoint: "path every",
@@ -77,10 +79,13 @@ MODELLING = (
 FLAGS = {
     "train": f"{MODELLING} --output -o --kernel --gamma --degree --landmarks --starts --nu "
     "--probability --solver --tol --memory --cache --scheduler --workers --device --checkpoint "
-    "--checkpoint-every --early-stopping --no-early-stopping --validation --patience --cv --offset",
+    "--checkpoint-every --early-stopping --no-early-stopping --validation --patience --cv --offset "
+    "--groups --threshold",
     "compare": f"{MODELLING} --solvers --plot --test",
     "predict": f"{READING} --output -o --proba --scores --scheme --top --memory --offset",
     "evaluate": f"{READING} --target --offset --qid --memory --json",
+    "prune": "--output -o --threshold --float32 --no-float32 --target --offset --encoding "
+    "--index-base --json",
     "inspect": "--top --json",
     "warmup": "",
     "liblinear": "",

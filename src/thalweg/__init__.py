@@ -42,6 +42,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which cannot follow `__getat
     from thalweg.workflows._model_file import load, save
     from thalweg.workflows._path import Path, path
     from thalweg.workflows._plots import plot_losses, plot_paths
+    from thalweg.workflows._prune import Pruning, prune
     from thalweg.workflows._tune import Tuning, tune
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "OpenDataset",
     "OrdinalClassifier",
     "Path",
+    "Pruning",
     "RBFNetworkClassifier",
     "RBFNetworkRegressor",
     "Result",
@@ -85,6 +87,7 @@ __all__ = [
     "penalties",
     "plot_losses",
     "plot_paths",
+    "prune",
     "read_libsvm",
     "read_sequences",
     "save",
@@ -100,6 +103,7 @@ _HOMES = {
     "DerivativeCheck": "optim.function._check_derivatives",
     "OpenDataset": "backends._datasets",
     "Path": "workflows._path",
+    "Pruning": "workflows._prune",
     "Result": "optim.function._minimize",
     "Summary": "models.linear._summary",
     "Tuning": "workflows._tune",
@@ -112,6 +116,7 @@ _HOMES = {
     "path": "workflows._path",
     "plot_losses": "workflows._plots",
     "plot_paths": "workflows._plots",
+    "prune": "workflows._prune",
     "read_libsvm": "formats._libsvm",
     "read_sequences": "formats._corpus",
     "save": "workflows._model_file",

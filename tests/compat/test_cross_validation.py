@@ -16,6 +16,7 @@ from tests.pressing import check_heard_during
 from tests.support import make
 from thalweg import compat
 from thalweg._runtime._cancellation import check_cancelled
+from thalweg.compat import _least_squares_cv
 from thalweg.compat._parallel import parallel_map
 from thalweg.compat._versions import SINCE_1_10
 from thalweg.models.linear._linear_model import LinearModel
@@ -179,7 +180,18 @@ def test_leave_one_out_fits_no_folds(fits):
     assert not fits
 
 
-@pytest.mark.parametrize("model", SEARCHES)
+@pytest.mark.parametrize("model", SEARCHES[1:3])
+def test_each_fold_follows_one_path_on_the_users_rows(model, monkeypatch):
+    plans, follow = [], _least_squares_cv.follow_path
+    monkeypatch.setattr(
+        _least_squares_cv, "follow_path", lambda *given: plans.append(given[0]) or follow(*given)
+    )
+    clone(model).fit(X, CODES)
+    assert all(np.shares_memory(plan.X.values, X) for plan in plans)
+    assert [np.count_nonzero(plan.costs) for plan in plans] == [60] * 3
+
+
+@pytest.mark.parametrize("model", [SEARCHES[0], SEARCHES[3], compat.LassoCV(cv=3, positive=True)])
 def test_folds_read_the_users_rows_and_start_warm(model, fits):
     clone(model).fit(X, CODES)
     assert all(np.shares_memory(plan.X.values, X) for plan, _ in fits)

@@ -150,6 +150,7 @@ def test_ctrl_c_does_not_wait_for_a_fold_to_finish(monkeypatch, cv):
 
 
 WIDE = csr(np.eye(60, 1000))
+FULL = csr(np.eye(60)[:, np.arange(1000) % 60])  # No column is empty, so no weight is 0.
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ WIDE = csr(np.eye(60, 1000))
         (lambda: tw.tune(tw.LinearRegressor(C="auto"), WIDE, AMOUNTS, cv=20), "in 20 folds would"),
         (lambda: tw.tune(tw.KernelRegressor(), X, AMOUNTS, "gamma"), "gamma on 60 rows would"),
         (lambda: tw.path(tw.LinearClassifier(), WIDE, CODES), "1,000 features with 3 weights each"),
-        (lambda: tw.path(tw.LinearRegressor(), WIDE, AMOUNTS, range(1, 21)), "A path of 20 fits"),
+        (lambda: tw.path(tw.LinearRegressor(), FULL, AMOUNTS, range(1, 21)), "A path of 20 fits"),
     ],
 )
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch, work, message):

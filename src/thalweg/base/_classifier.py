@@ -10,11 +10,12 @@ features. Training uses `weights`, each row's sample weight times its class weig
 `sample_weight`, the user's own or None.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 from scipy.special import log_expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
@@ -32,6 +33,7 @@ from thalweg.base._labels import as_labels, class_numbers, distinct, encode, mul
 from thalweg.base._log_loss import log_loss
 from thalweg.base._rows import Rows, takes_weights
 from thalweg.base._supervised import Supervised
+from thalweg.base._top import FEW_CLASSES, TopMixin, row_chunks
 from thalweg.formats._text_arrays import avoid_padding
 from thalweg.losses._softmax import log_probabilities
 from thalweg.matrix._coded_table import without_codes
@@ -40,7 +42,7 @@ _ABSENT_PROBABILITY = 1e-6  # The probability that a constant model leaves for t
 
 
 @estimator_dataclass
-class Classifier(ClassifierMixin, TabularEstimator, Supervised):
+class Classifier(ClassifierMixin, TopMixin, TabularEstimator, Supervised):
     """A classifier of the rows of a table.
 
     Once checked, y holds class codes: each row's position in `classes_`. A multilabel y becomes a
@@ -89,15 +91,17 @@ class Classifier(ClassifierMixin, TabularEstimator, Supervised):
         -------
         y : ndarray of shape (n_samples,)
             The labels. A model that was fitted on several labels a row predicts each label whose
-            score is positive, in the form that y had: a 0/1 matrix, or a list of tuples.
+            `decision_function` is positive, in the form that y had: a 0/1 matrix, or a list of
+            tuples.
         """
         if not self._multilabel:
             codes = self._predict_codes(X)  # This also checks that `classes_` exists.
             return self.classes_[codes]
-        indicator = self._scores(X) > 0
+        indicator = self._predict_indicator(X)
         if self._multilabel == "indicator":
-            return indicator.astype(np.int64)
-        return [tuple(self.classes_[row].tolist()) for row in indicator]
+            return indicator.astype(np.int64).toarray()
+        by_row = np.split(self.classes_[indicator.indices], indicator.indptr[1:-1])
+        return [tuple(labels.tolist()) for labels in by_row]
 
     def decision_function(self, X: Any) -> Array:
         """Compute each row's scores. The higher a class's score, the likelier that class.
@@ -111,9 +115,11 @@ class Classifier(ClassifierMixin, TabularEstimator, Supervised):
         -------
         scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
             With two classes, one score a row, which is positive for `classes_[1]`. Otherwise, a
-            column for each class.
+            column for each class. Any `threshold_` has been subtracted.
         """
         scores = self._scores(X)
+        if getattr(self, "threshold_", None) is not None:
+            scores = scores - self.threshold_
         return scores.ravel() if self._is_binary else scores
 
     @available_if(lambda self: self._check_has_probabilities())
@@ -173,11 +179,12 @@ class Classifier(ClassifierMixin, TabularEstimator, Supervised):
         if self._multilabel:
             rows = self._check_rows(Rows(X, y, sample_weight), training=False)
             # The checked X is encoded already, so it must not be encoded again.
-            right = (self._without_encoding()._scores(rows.X) > 0) == rows.y.toarray()
+            errors = self._without_encoding()._predict_indicator(rows.X) != rows.y
+            right = errors.sum(axis=1) == 0
             if multilabel_form(column_to_host(y)) == "sets":
                 # Checking has dropped any unknown labels. A row that had one is a miss.
-                right &= np.equal([len(set(row)) for row in y], rows.y.sum(axis=1))[:, None]
-            return float(np.average(right.all(axis=1), weights=rows.sample_weight))
+                right &= np.equal([len(set(row)) for row in y], rows.y.sum(axis=1))
+            return float(np.average(right, weights=rows.sample_weight))
 
         predicted = self._predict_codes(X)
         # Tensors become NumPy arrays, and masked entries NaN or None.
@@ -242,8 +249,29 @@ class Classifier(ClassifierMixin, TabularEstimator, Supervised):
 
     def _predict_codes(self, X: Any) -> Array:
         """Return the position in `classes_` of each row's predicted class."""
-        scores = self.decision_function(X)
-        return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+        codes = [
+            (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+            for scores in self._decisions_in_chunks(X)
+        ]
+        return np.concatenate(codes)
+
+    def _predict_indicator(self, X: Any) -> Any:
+        """Return a Boolean CSR matrix of the labels that each row is predicted to have."""
+        parts = [sparse.csr_array(scores > 0) for scores in self._decisions_in_chunks(X)]
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr")
+
+    def _decisions_in_chunks(self, X: Any) -> Iterator[Array]:
+        """Yield `decision_function`. With many classes, that is for a few rows at a time."""
+        if len(getattr(self, "classes_", ())) <= FEW_CLASSES:
+            yield self.decision_function(X)
+            return
+        model, X = self._with_features(X)
+        for _, chunk in row_chunks(X, len(self.classes_)):
+            yield model.decision_function(chunk)
+
+    def _class_scores(self, X: Any) -> Array:
+        """Several labels are ranked by their scores, whatever their thresholds."""
+        return self._scores(X) if self._multilabel else super()._class_scores(X)
 
     # Targets.
 

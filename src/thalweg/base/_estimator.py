@@ -26,6 +26,7 @@ from typing_extensions import TypeVar  # Unlike Python 3.11's own, it takes a de
 from thalweg._runtime._checks import as_seed, check_choice, check_positive
 from thalweg._runtime._memory import keep_freed_arrays
 from thalweg._runtime._threads import Threads, serial_blas
+from thalweg.base._folds import with_groups
 from thalweg.base._monitor import Monitor
 from thalweg.base._rollback import rolled_back_on_error
 from thalweg.base._rows import Rows
@@ -140,7 +141,7 @@ class Estimator(BaseEstimator, ABC, Generic[Data, Problems, Result]):
 
         with self._threads() as threads, ExitStack() as resources:
             fit = Fit[Data](self._control(), threads, validation is not None, resources)
-            fit.rows = self._read(given, fit)
+            fit.rows = with_groups(self._read(given, fit), given)
             fit.rows, fit.held_out = self._hold_out(fit.rows, validation)
             fit.data = self._prepare(fit)
             start = self._choose_C(fit)
@@ -221,6 +222,9 @@ class Estimator(BaseEstimator, ABC, Generic[Data, Problems, Result]):
 
     def _check_loaded(self) -> None:
         """Refuse fitted attributes that do not belong together, as in a damaged model file."""
+
+    def _lay_out_loaded(self) -> None:
+        """Give arrays from a model file, which are in C order, the layout that a fit gives them."""
 
     def _without_encoding(self) -> Self:
         """Return the model, or a shallow copy, that takes an X which `_check_rows` has encoded."""

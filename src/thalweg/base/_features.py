@@ -29,6 +29,7 @@ from thalweg.backends._devices import (
     is_tensor,
     unsupported_on_device,
 )
+from thalweg.base._coefficients import stored_values
 from thalweg.base._estimator import Data, Estimator, Problems, Result, estimator_dataclass
 from thalweg.base._migration import STATE_VERSION, upgrade
 from thalweg.base._rows import Rows, checked_features, row_weights
@@ -42,8 +43,7 @@ from thalweg.formats._frames import (
     wraps_array,
 )
 from thalweg.losses import Custom
-from thalweg.matrix._array_api import to_device_of, to_host
-from thalweg.matrix._as_matrix import as_coded_matrix, as_matrix, bad_entry_error
+from thalweg.matrix._as_matrix import as_coded_matrix, as_matrix
 from thalweg.matrix._coded_table import CodedTable
 from thalweg.matrix._matrix import Matrix
 from thalweg.terms._encoding import ColumnStatistics, Encoding
@@ -165,7 +165,8 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
             value = getattr(self, name)
             if np.shape(value) != shape or isinstance(value, list):
                 raise ValueError("its weights do not match its classes and features")
-            if np.asarray(value).dtype.kind not in "iuf" or not np.isfinite(value).all():
+            values = stored_values(value)
+            if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
                 raise ValueError("its weights are not finite")
         check_choice("index_base_", self.index_base_, (None, 0, 1))
 
@@ -321,17 +322,3 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
             return X.matrix(self._has_intercept)
         wrap = as_coded_matrix if self._trains_on_codes else as_matrix
         return wrap(X, self._has_intercept, threads)
-
-
-def linear_scores(X: Any, coef: Array, intercept: Array | float) -> Array:
-    """Return X·coefᵀ + intercept. If a score is not finite, name the entry of X to blame."""
-    with np.errstate(all="ignore"):
-        if isinstance(X, DeviceRows):
-            # `like` is an array on the device of X.
-            products = X.times(to_device_of(coef.T, X.like))
-        else:
-            products = X @ coef.T
-        scores: Array = to_host(products) + intercept
-    if not np.isfinite(scores).all():
-        raise bad_entry_error(X, int(np.argwhere(~np.isfinite(scores))[0, 0]))
-    return scores

@@ -153,6 +153,8 @@ def multilabel_form(y: Any) -> str | None:
     if getattr(y, "ndim", None) == 2:
         return "indicator" if y.shape[1] > 1 else None
     first = next(iter(y), None) if hasattr(y, "__iter__") else None
+    if hasattr(first, "to_list"):  # A row of Polars' column of lists.
+        return "sets"
     if isinstance(first, list | np.ndarray) and len({np.size(row) for row in y}) == 1:
         return "indicator" if len(first) > 1 else None  # Rows of equal length make a matrix.
     return "sets" if isinstance(first, _COLLECTIONS) else None
@@ -182,7 +184,7 @@ def as_indicator(y: Any, classes: Array | None) -> tuple[Array, Any]:
             raise ValueError(f"y has {y.shape[1]} columns, but there are {len(classes)} labels.")
         return np.arange(y.shape[1]), y.tocsc().astype(bool)
 
-    sets = list(y)
+    sets = [row.to_list() if hasattr(row, "to_list") else row for row in y]
     for row, labels in enumerate(sets):
         if not isinstance(labels, _COLLECTIONS):
             raise ValueError(f"y has sets of labels, but just {labels!r} at row {row}.")

@@ -21,7 +21,8 @@ from sklearn.utils import check_array
 from thalweg._runtime._checks import missing_to_nan, warn_user
 from thalweg._runtime._types import Array
 from thalweg.backends._convert import as_partitioned
-from thalweg.base._features import NEED_NAMES, NEEDS_FRAME, TabularEstimator, linear_scores
+from thalweg.base._coefficients import linear_scores
+from thalweg.base._features import NEED_NAMES, NEEDS_FRAME, TabularEstimator
 from thalweg.base._rows import block_weights
 from thalweg.formats._frames import as_frame
 from thalweg.formats._part import Part

@@ -73,6 +73,7 @@ class Regressor(RegressorMixin, TabularEstimator, Supervised):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -90,6 +91,9 @@ class Regressor(RegressorMixin, TabularEstimator, Supervised):
             A non-negative factor on each row's loss. None counts them alike.
         offset : float or array-like of shape (n_samples,), default=None
             A known part of each row's score, such as the logarithm of its exposure.
+        groups : array-like of shape (n_samples,), default=None
+            A label for each row, such as its customer. Wherever the fit holds some out, as to
+            choose C or to stop early, it keeps each group on one side.
         X_val, y_val, sample_weight_val, offset_val : as the above, default=None
             A validation set. Giving one turns early stopping on.
 
@@ -107,7 +111,7 @@ class Regressor(RegressorMixin, TabularEstimator, Supervised):
         if X_val is not None and (offset is None) != (offset_val is None):
             raise ValueError("With a validation set, give both offset and offset_val, or neither.")
         validation = validation_set(X_val, y_val, sample_weight_val, offset_val)
-        return self._fit(Rows(X, y, sample_weight, offset), validation)
+        return self._fit(Rows(X, y, sample_weight, offset, groups=groups), validation)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Predict each row's target.

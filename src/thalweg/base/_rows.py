@@ -38,6 +38,7 @@ class Rows(NamedTuple):
     weights: Any = None  # Once checked, a float for each row, with any class weight in it.
     extra: Any = None  # Whatever else the family has for each row, such as offsets or query ids.
     sample_weight: Any = None  # Once checked, the user's own weights or None. Scorers get these.
+    groups: Any = None  # Once checked, a number for each row. A group is never split by a fold.
 
     def take(self, chosen: Array) -> Self:
         """Return the rows at these indices."""

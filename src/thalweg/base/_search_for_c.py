@@ -41,7 +41,12 @@ _MAX_OVERSHOOT = 1e6
 _OVERFIT_DROP = 0.02
 _MAX_TIES = 6  # An accuracy can stay at that of the model with w = 0 for several steps.
 _MIN_SHIFT = 0.05  # A parabola's top is ignored within this many grid steps of the best C.
-_FOLD_TOL = 1e-3  # The folds' tolerance. It gives their scores to a part in a thousand or so.
+# The folds' tolerance is this times the root of the fit's. By default that makes 1e-3, which gives
+# their mean score to a part in a thousand or so.
+_FOLD_TOL_FACTOR = 0.1
+# While a step gains the first fraction of a score, the second tolerance will do.
+_STEEP = 0.1
+_LOOSE_TOL = 1e-2
 _SEARCH_TIME_FRACTION = 0.75  # The search's part of `max_time`. The rest is for the final fit.
 
 
@@ -102,16 +107,45 @@ def searching(control: Control) -> Iterator[tuple[Control, Callable[[], bool]]]:
             return True
         return limit is not None and time.perf_counter() - started > limit
 
-    tol = max(control.tol, _FOLD_TOL)
+    tol = max(control.tol, _FOLD_TOL_FACTOR * math.sqrt(control.tol))
     # Only a `final` run stops gracefully at Ctrl-C, and `limit` counts from `started`.
     with cancel_on_exit():
         yield Control(tol, control.max_iter, limit, started=started, final=control.final), expired
 
 
+def loosely_at_first(fit: Callable[[float, Any, float], tuple[float, Any]], tol: float) -> Fold:
+    """Make a fold of `fit(C, start, tol)`. Its fits are loose while its score is rising steeply.
+
+    A loose fit that shows no steep rise may be near the peak, and so is finished to `tol`.
+    """
+    last = math.nan
+    is_steep = True
+
+    def fold(C: float, start: Any) -> tuple[float, Any]:
+        nonlocal last, is_steep
+        if is_steep and start is not None:
+            score, start = fit(C, start, max(tol, _LOOSE_TOL))
+            is_steep = score - last > _STEEP * abs(last)
+            if is_steep:
+                last = score
+                return score, start
+        last, fitted = fit(C, start, tol)
+        return last, fitted
+
+    return fold
+
+
 def search_for_C(
-    folds: Sequence[Fold], span: CRange, smooth: bool, threads: Threads, expired: Callable[[], bool]
+    folds: Sequence[Fold],
+    span: CRange,
+    smooth: bool,
+    threads: Threads,
+    expired: Callable[[], bool],
+    rule: str = "auto",
 ) -> SearchResult:
     """Find the C with the best mean score over the folds.
+
+    Under the `rule` "auto-1se", find the least C whose score is within a standard error of that.
 
     A score that is not `smooth` in C, such as accuracy, gets a second step in which to recover. The
     top of its parabola is also not trusted, but tried as one more value.
@@ -134,10 +168,12 @@ def search_for_C(
             break
 
     chosen = curve.vertex()
-    if not smooth:
+    if not smooth and rule == "auto":
         if chosen != curve.best and not expired():
             next(curve.evaluate([chosen]))
         chosen = curve.best
+    if rule == "auto-1se":
+        chosen = min(_within_one_error(curve, expired), chosen)
     Cs = sorted(curve.scores)
     scores = np.array([curve.scores[C] for C in Cs])
     return SearchResult(chosen, curve.best_fits, np.array(Cs), scores)
@@ -227,6 +263,29 @@ class _ValidationCurve:
                 if abs(shift) > _MIN_SHIFT:
                     return float(self.best * _RATIO**shift)
         return self.best
+
+
+def _within_one_error(curve: _ValidationCurve, expired: Callable[[], bool]) -> float:
+    """The least C that was tried and scores within a standard error of the best (Breiman, 1984).
+
+    The grid is first extended down to a C that does not, and then halved twice above that one.
+    """
+    at_best = np.array(curve.scores[curve.best])
+    at_best = at_best[~np.isnan(at_best)]
+    if len(at_best) < 2:
+        raise ValueError("C='auto-1se' needs at least two folds with a score, for its error.")
+    level = at_best.mean() - at_best.std(ddof=1) / math.sqrt(len(at_best))
+
+    def least_good() -> float:
+        return min(C for C, mean in curve.means.items() if mean >= level)
+
+    for _ in range(_MAX_STEPS_DOWN):
+        if least_good() == min(curve.means) and not expired():
+            next(curve.evaluate([least_good() / _RATIO]))
+    for ratio in (_RATIO**0.5, _RATIO**0.25):
+        if least_good() > min(curve.means) and not expired():
+            next(curve.evaluate([least_good() / ratio]))
+    return least_good()
 
 
 def _fit_after(earlier: Future[Any], fold: Fold, C: float) -> tuple[float, Any]:

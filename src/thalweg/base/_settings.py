@@ -96,9 +96,12 @@ def as_floats(argument: str, value: Any) -> Array:
         raise ValueError(f"{argument} must hold numbers, but is {value!r:.60}.") from None
 
 
+SEARCHES = "auto", "auto-1se"  # The values of C that ask for cross-validation.
+
+
 def check_C(C: Any) -> None:
-    """Refuse anything but a positive number or "auto"."""
-    if not (isinstance(C, str) and C == "auto"):
+    """Refuse anything but a positive number, "auto" or "auto-1se"."""
+    if not (isinstance(C, str) and C in SEARCHES):
         check_positive("C", C)
 
 

@@ -16,7 +16,7 @@ from thalweg._runtime._checks import as_seed, check_fraction, check_positive
 from thalweg._runtime._types import Array
 from thalweg.base import _settings as settings
 from thalweg.base._estimator import Data, Estimator, Problems, Result, estimator_dataclass
-from thalweg.base._folds import Split, make_splits
+from thalweg.base._folds import Split, choose_groups, make_splits
 from thalweg.base._rows import IN_MEMORY, Rows, as_scorer, choose_rows, validation_set
 from thalweg.losses import Loss
 
@@ -45,6 +45,8 @@ class Supervised(Estimator[Data, Problems, Result]):
     _takes_custom_losses: ClassVar[bool] = True  # Whether `loss` may be a user's own function.
     _supports_out_of_core: ClassVar[bool] = False  # Whether X may be on disk or on a cluster.
     _row_name: ClassVar[str] = "row"  # What messages call one example.
+    # Under scikit-learn's metadata routing, `groups` go to the splitter alone, unless asked for.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     loss: str | Loss
     early_stopping: bool | None = False
@@ -58,6 +60,7 @@ class Supervised(Estimator[Data, Problems, Result]):
         y: Any = None,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -76,6 +79,9 @@ class Supervised(Estimator[Data, Problems, Result]):
             may be left out only if X brings its own.
         sample_weight : array-like of shape (n_samples,), default=None
             A non-negative factor on each example's loss. None counts them alike.
+        groups : array-like of shape (n_samples,), default=None
+            A label for each example, such as its customer. Wherever the fit holds some out, as to
+            choose C or to stop early, it keeps each group on one side.
         X_val, y_val, sample_weight_val : as X, y and sample_weight, default=None
             A validation set. Giving one turns early stopping on.
 
@@ -91,7 +97,8 @@ class Supervised(Estimator[Data, Problems, Result]):
         tensor. `SequenceTagger` fits a CRF on a cluster if X is a Dask bag of sequences. Then y and
         the weights are lists, or bags with the same partitions.
         """
-        return self._fit(Rows(X, y, sample_weight), validation_set(X_val, y_val, sample_weight_val))
+        validation = validation_set(X_val, y_val, sample_weight_val)
+        return self._fit(Rows(X, y, sample_weight, groups=groups), validation)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -158,6 +165,8 @@ class Supervised(Estimator[Data, Problems, Result]):
     def _choose_held_out(self, rows: Rows, fraction: float) -> Array:
         """Return the indices of a random share of each stratum's rows."""
         seed = as_seed(self.random_state)
+        if rows.groups is not None:
+            return choose_groups(rows, self._strata(rows), fraction, seed)
         return choose_rows(self._strata(rows), rows.weights, fraction, seed, self._row_name)
 
     def _strata(self, rows: Rows) -> Array:

@@ -61,6 +61,7 @@ _add_command(
     "Write a prediction for each row, or a file of sequences back with its tags.",
 )
 _add_command("evaluate", _flags.EVALUATE, "Score a model on labelled rows.")
+_add_command("prune", _flags.PRUNE, "Save a linear model without its smallest weights.")
 _add_command("inspect", _flags.INSPECT, "Show a model's settings, report and largest weights.")
 _add_command(
     "warmup",

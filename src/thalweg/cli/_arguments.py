@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from thalweg.base._settings import SEARCHES
 from thalweg.formats._fields import read_numbers
 from thalweg.formats._lines import read_text
 
@@ -59,6 +60,7 @@ def parse_arguments(given: Flags, encoding: str) -> dict[str, Any]:
     # For each argument whose value is not simply its flag's, the function that converts it.
     parsers: dict[str, Callable[[Any], Any]] = {
         "penalty": lambda text: None if text.lower() == "none" else text,
+        "threshold": lambda text: None if text.lower() == "none" else text,
         "C": lambda text: _parse_C("-C", text),
         "bias_C": lambda text: _parse_C("--bias-C", text),
         "hidden": lambda text: _parse_numbers("--hidden", text),
@@ -85,7 +87,7 @@ def parse_label(text: str) -> int | float | str:
 def _parse_C(flag: str, text: str) -> float | str:
     """Read the value of -C or --bias-C, which is a number or "auto"."""
     try:
-        return text if text == "auto" else float(text)
+        return text if text in SEARCHES else float(text)
     except ValueError:
         raise ValueError(f"Invalid value for '{flag}': {text!r} is not a number or auto.") from None
 

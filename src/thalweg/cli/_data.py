@@ -4,7 +4,8 @@ A table's column has a *role* if it holds no feature but, for instance, the targ
 A model from `train` remembers those columns' names as `roles_`.
 
 The roles are the target, a row's weight, its offset (a known part of its score, as in a GLM), its
-qid (the query that it belongs to, for ranking), and a rating's user and item.
+qid (the query that it belongs to, for ranking), its group (which folds keep whole), and
+a rating's user and item.
 """
 
 import csv
@@ -21,7 +22,7 @@ from thalweg.backends._memory_budget import DEFAULT_MEMORY, MemoryBudget
 from thalweg.base._estimator import Estimator
 from thalweg.formats._block_reader import is_named_as_table
 
-_ROLES = "target", "weight", "offset", "qid", "user", "item"
+_ROLES = "target", "weight", "offset", "qid", "groups", "user", "item"
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ class Data(NamedTuple):
     qid: Array | None = None
     weight: Array | None = None
     offset: Array | None = None
+    groups: Array | None = None
     roles: dict[str, str] | None = None  # For a table, each role's column, as the header spells it.
 
     @property
@@ -128,6 +130,8 @@ def fit_arguments(model: Estimator, data: Data | None, suffix: str = "") -> dict
     is_ranker = has_fit_parameter(model, "qid")
     if is_ranker:
         parts["qid"] = data.qid
+    if not suffix:
+        parts["groups"] = data.groups
     if not suffix or (suffix == "_val" and not is_ranker):
         parts["sample_weight"] = data.weight
     return {name + suffix: part for name, part in parts.items() if part is not None}

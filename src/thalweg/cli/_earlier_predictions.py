@@ -21,10 +21,15 @@ from thalweg.cli._writers import OutputFormat
 from thalweg.formats._text import explain_read_errors, open_source
 from thalweg.workflows._atomic import atomic_write, is_stream
 
-RECOMMENDATION_HEADER = ["user", "item", "score"]  # Of --top. Only it may have text below it.
+RECOMMENDATION_HEADER = ["user", "item", "score"]  # Of --top, for a model of ratings.
 
 _ATTRIBUTE = "user.thalweg.predictions"
 _HEAD_BYTES = 2**20  # Only this much of a text file is read to recognise it.
+
+
+def top_header(k: int) -> list[str]:
+    """The columns of a classifier's --top."""
+    return [f"{name}_{place}" for place in range(1, k + 1) for name in ("label", "score")]
 
 
 def check_replaceable(output: Path | None, looks_right: Callable[[Path], bool]) -> None:
@@ -100,7 +105,7 @@ class Expected:
             return False
         if self._is_header(rows[0]):
             are_numbers = all(_is_number(cell) for row in rows[1:] for cell in row)
-            if are_numbers or rows[0] == RECOMMENDATION_HEADER:
+            if are_numbers or rows[0] in (RECOMMENDATION_HEADER, top_header(len(rows[0]) // 2)):
                 return True
         widths = 0, 1, self.n_targets  # A blank line is an empty set of labels.
         return all(len(row) in widths and all(map(self._is_prediction, row)) for row in rows)
@@ -109,7 +114,7 @@ class Expected:
         """Whether these column names are those of predictions."""
         if self.inputs and self.inputs <= set(names):
             return False  # It is data, even if its columns are named 0, 1, 2 as classes are.
-        return bool(names) and names in self.headers
+        return bool(names) and names in [*self.headers, top_header(len(names) // 2)]
 
     def _is_prediction(self, cell: str) -> bool:
         """Whether the cell is a number, a label, or an allowed list of labels."""

@@ -90,7 +90,8 @@ TRAIN: dict[str, Flag] = {
     "lower": _option(float, "The least value of every weight."),
     "upper": _option(float, "The greatest value of every weight."),
     "intercept": _option(bool, "Fit an unpenalised intercept, as by default."),
-    "multiclass": _option(str, "auto, joint or ovr."),
+    "multiclass": _option(str, "auto, joint, ovr, or for thousands of labels tree."),
+    "threshold": _option(str, "Several labels a row: tune for micro_f1, macro_f1, f1 or none; f1."),
     "balanced": _option(bool, "Weight the classes equally.", "--balanced"),
     "costs": _file("The hinge's margins, a line for each prediction."),
     "epsilon": _option(
@@ -153,6 +154,7 @@ TRAIN: dict[str, Flag] = {
     "weight": _column("The rows' weights."),
     "offset": _column("A known part of each score."),
     "qid": _column("The rows' queries, for ranking."),
+    "groups": _column("Rows of one group, such as a customer, are held out together."),
     "user": _column("Ratings: the users; the first."),
     "item": _column("Ratings: the items; the next."),
     "ignore": _option(list[str], "Columns to leave out.", metavar="A,B,C"),
@@ -174,7 +176,7 @@ TRAIN: dict[str, Flag] = {
 _TRAIN_ONLY = (
     "data output kernel gamma degree landmarks starts nu probability solver tol memory cache "
     "scheduler workers device checkpoint checkpoint_every early_stopping validation patience cv "
-    "offset"
+    "offset groups threshold"
 )
 COMPARE: dict[str, Flag] = {
     "data": (
@@ -215,7 +217,7 @@ PREDICT: dict[str, Flag] = {
     "proba": _option(bool, "Write each class's probability.", "--proba", default=False),
     "scores": _option(bool, "Write the raw scores.", "--scores", default=False),
     "scheme": _option(Literal["bio"], "Tagging: keep to valid paths."),
-    "top": _option(int, "Ratings: recommend so many items to each user in DATA.", min=1),
+    "top": _option(int, "Each row's best labels, or each user's best items: so many.", min=1),
     "offset": _OFFSET,
     **_READING,
 }
@@ -228,6 +230,15 @@ EVALUATE: dict[str, Flag] = {
     "qid": TRAIN["qid"],
     **_READING,
     "json": TRAIN["json"],
+}
+
+PRUNE: dict[str, Flag] = {
+    "model": _MODEL,
+    "data": (list[str], Argument(metavar="DATA...", help="Labelled rows that it has not seen.")),
+    "output": _option(Path, "Where to save the smaller model.", "--output", "-o", default=...),
+    "threshold": _option(float, "Drop smaller weights; as many as DATA can spare.", min=0),
+    "float32": _option(bool, "Keep the weights in float32, as by default.", default=True),
+    **{name: EVALUATE[name] for name in ("target", "offset", "encoding", "index_base", "json")},
 }
 
 INSPECT: dict[str, Flag] = {

@@ -15,7 +15,7 @@ _SAME_NAMES = (
     "C bias_C activation cache class_shares costs cv degree delta device early_stopping epsilon "
     "form gamma hidden impute index_base kernel l1_ratio loss max_iter max_time memory min_count "
     "multiclass nu offset order pairs penalty power probability qid quantile rank scoring solver "
-    "standardize template tol unlabeled unlabeled_weight"
+    "standardize template threshold tol unlabeled unlabeled_weight"
 )
 
 # The flag for each argument, as "--threads" for "n_jobs". `ARGUMENTS` maps the other way, for the

@@ -73,7 +73,8 @@ class TableReader:
                 check_spellings(labels, schema.roles["target"])
         if held_out is None:
             return data, None
-        (other,) = self._read_blocks(held_out, schema, math.inf)
+        roles = {role: name for role, name in schema.roles.items() if role != "groups"}
+        (other,) = self._read_blocks(held_out, replace(schema, roles=roles), math.inf)
         return data, other
 
     def read_for_model(self, source: str, labelled: bool) -> Iterator[Data]:
@@ -142,5 +143,7 @@ class TableReader:
         X = schema.features(cells, self.model.impute, FEATURE_ADVICE if training else "")
         advice = LABEL_ADVICE if training and is_classifier(self.model) else ""
         y = schema.column(cells, "target", self.allows_unlabelled, advice)
-        qid, weight, offset = (schema.column(cells, role) for role in ("qid", "weight", "offset"))
-        return Data(X, y, qid, weight, offset, dict(schema.roles))
+        columns = {
+            role: schema.column(cells, role) for role in ("qid", "weight", "offset", "groups")
+        }
+        return Data(X, y, **columns, roles=dict(schema.roles))

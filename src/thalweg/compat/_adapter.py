@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from thalweg._runtime._checks import check_between, check_choice
 from thalweg._runtime._types import Array
-from thalweg.base._features import linear_scores
+from thalweg.base._coefficients import linear_scores
 from thalweg.base._labels import as_labels, distinct
 from thalweg.base._rollback import rolled_back_on_error
 from thalweg.base._rows import checked_features, row_weights

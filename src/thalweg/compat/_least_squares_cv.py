@@ -18,6 +18,8 @@ held-out rows, for which higher is better. `_search` draws on these inherited or
 
 import numbers
 from dataclasses import field
+from functools import partial
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,19 +28,29 @@ from sklearn.utils import column_or_1d
 
 from thalweg._runtime._checks import check_choice, check_positive
 from thalweg._runtime._public import public
+from thalweg._runtime._threads import Threads, serial_blas
 from thalweg._runtime._types import Array
 from thalweg.base._estimator import estimator_dataclass
+from thalweg.base._folds import Split
 from thalweg.base._regression_targets import check_targets
 from thalweg.base._rows import Rows, as_finite_floats
 from thalweg.base._search_for_c import mean_scores
-from thalweg.compat._adapter import Adapter, RegressorAdapter
+from thalweg.base._settings import as_penalty
+from thalweg.compat._adapter import Adapter, RegressorAdapter, stack_coefficients
+from thalweg.compat._conventions import gap_for_tol
 from thalweg.compat._least_squares import ElasticNet, Ridge
 from thalweg.compat._leave_one_out import leave_one_out_residuals
+from thalweg.compat._parallel import parallel_map
 from thalweg.compat._search import FitData, SearchAdapter, as_alphas, as_ratios, best_index
 from thalweg.losses import Squared
+from thalweg.models.linear._problems import Plan, Problem
+from thalweg.models.linear.path._following import follow_path
+from thalweg.optim._auto import Auto
+from thalweg.optim._driver import Control
 
 # scikit-learn fills the grid with this if X is uncorrelated with y.
 _MIN_ALPHA = float(np.finfo(np.float64).resolution)
+_FOLD_TOL = 1e-8  # It gives the folds' errors to more digits than a choice can depend on.
 _MAX_ALPHA = 1e40  # C is 1 / (2·n·alpha), and thalweg's estimators refuse one below 1e-50.
 
 
@@ -136,9 +148,10 @@ class RidgeCV(MultiOutputMixin, _RegressorSearch):
         """Set `alpha_` to the best, for all targets or for each, and refit on all rows."""
         alphas = as_alphas(self.alphas)
         self.__dict__.pop("cv_results_", None)  # From an earlier fit.
+        coefs = None
         # The scores have a column for each alpha, and one row, or one for each target.
         if self.cv is None:
-            scores = self._leave_one_out_scores(data, alphas)
+            scores, coefs = self._leave_one_out_scores(data, alphas)
         else:
             path = [self._candidate(alpha=alpha) for alpha in alphas]
             scores = mean_scores(self._score_paths(data, self._folds(data), [path])[0])
@@ -148,10 +161,16 @@ class RidgeCV(MultiOutputMixin, _RegressorSearch):
         if len(scores) == 1:
             self.alpha_ = self.alpha_.item()
             self.best_score_ = self.best_score_.item()
-        self._refit(self._candidate(alpha=self.alpha_), data)
+        start = None
+        if coefs and coefs[chosen[0]] and len(set(chosen)) == 1:  # The refit only has to prove it.
+            coef = coefs[chosen[0]]()
+            means = data.weights / data.weights.sum()
+            intercept = self.fit_intercept * (means @ data.y - (means @ data.X) @ coef)
+            start = stack_coefficients(coef.T, intercept)
+        self._refit(self._candidate(alpha=self.alpha_), data, start=start)
 
-    def _leave_one_out_scores(self, data: FitData, alphas: Array) -> Array:
-        """Return the alphas' scores, in one row or in a row for each target."""
+    def _leave_one_out_scores(self, data: FitData, alphas: Array) -> tuple[Array, list[Any]]:
+        """Return the scores, in one row or a row for each target, and each alpha's `coef`."""
         y = data.y.reshape(len(data.y), -1)
         weights = data.weights
         # Each entry of `columns` selects the targets of one score. `...` takes them all together.
@@ -168,7 +187,11 @@ class RidgeCV(MultiOutputMixin, _RegressorSearch):
         scores = []
         stored = []
         # There is an array of residuals for each alpha, with the shape of y.
-        for residuals in leave_one_out_residuals(data.X, data.matrix, y, weights, alphas, use_svd):
+        coefs = []
+        for residuals, coef in leave_one_out_residuals(
+            data.X, data.matrix, y, weights, alphas, use_svd
+        ):
+            coefs.append(coef)
             # The results are squared errors, or predictions if a scorer is to judge them.
             results = weights[:, None] * residuals**2 if scorer is None else y - residuals
             scored = results[present]
@@ -181,7 +204,7 @@ class RidgeCV(MultiOutputMixin, _RegressorSearch):
                 stored.append(results.reshape(data.y.shape).astype(data.X.dtype))
         if stored:
             self.cv_results_ = np.stack(stored, axis=-1)
-        return np.transpose(scores)
+        return np.transpose(scores), coefs
 
 
 @estimator_dataclass
@@ -251,18 +274,44 @@ class _ElasticNetCVBase(_RegressorSearch):
             grids = self._automatic_grids(data, ratios)
         else:
             grids = np.tile(np.sort(as_alphas(self.alphas))[::-1], (len(ratios), 1))
-        paths = [
-            [self._candidate(alpha=alpha, l1_ratio=ratios[k]) for alpha in grid]
-            for k, grid in enumerate(grids)
-        ]
-        scores = self._score_paths(data, self._folds(data), paths)[0]  # (folds, ratios, alphas)
+        folds = self._folds(data)
+        if grids.all() and ratios.all() and not self.positive:
+            jobs = list(product(folds, zip(ratios, grids, strict=True)))
+            errors = parallel_map(partial(self._path_errors, data), jobs, self.n_jobs)
+            scores = -np.reshape(errors, (len(folds), *grids.shape))
+        else:
+            paths = [
+                [self._candidate(alpha=alpha, l1_ratio=ratios[k]) for alpha in grid]
+                for k, grid in enumerate(grids)
+            ]
+            scores = self._score_paths(data, folds, paths)[0]  # (folds, ratios, alphas)
         ratio_index, alpha_index = best_index(mean_scores(scores))
         self.alphas_ = grids if is_count and len(ratios) > 1 else grids[0]
         self.mse_path_ = np.moveaxis(-scores, 0, -1).squeeze()
         self.alpha_ = grids[ratio_index, alpha_index]
         if isinstance(self, ElasticNetCV):
             self.l1_ratio_ = ratios[ratio_index]
-        self._refit(paths[ratio_index][alpha_index], data, "dual_gap_", "n_iter_")
+        best = self._candidate(alpha=self.alpha_, l1_ratio=ratios[ratio_index])
+        self._refit(best, data, "dual_gap_", "n_iter_")
+
+    def _path_errors(
+        self, data: FitData, job: tuple[Split, tuple[float, Array]], n_jobs: int
+    ) -> Array:
+        """Return one fold's mean squared errors at a ratio's falling alphas, none of which is 0."""
+        fold, (ratio, alphas) = job
+        weights = self._training_weights(data, fold)
+        control = Control(max(gap_for_tol(self.tol, data.X.size), _FOLD_TOL))
+        penalty = as_penalty("elasticnet", float(ratio))
+        plan = Plan(data.matrix, weights, Squared(), penalty, Auto(), control, 0, keep_duals=False)
+        Cs = 0.5 / (weights.sum() * alphas)
+        X = data.X[fold.held]
+        errors = []
+        with serial_blas(), Threads(n_jobs) as threads:
+            for part in follow_path(plan, Problem(data.y.view), Cs, threads):
+                scores = X[:, part.columns] @ part.weights[:, :-1].T + part.weights[:, -1]
+                squares = (scores - data.y[fold.held, None]) ** 2
+                errors.append(np.average(squares, 0, data.weights[fold.held]))
+        return np.concatenate(errors)
 
     def _automatic_grids(self, data: FitData, ratios: Array) -> Array:
         """Return a row of alphas for each ratio, falling from the least at which all weights are 0.

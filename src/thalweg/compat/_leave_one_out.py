@@ -9,8 +9,9 @@ is an intercept. The smaller of XᵀDX and √D·XXᵀ·√D is decomposed as V�
 only needs the factors 1 / (λ + alpha).
 """
 
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -26,11 +27,20 @@ from thalweg.matrix._sparse import SparseMatrix
 _PANEL_ENTRIES = 2**20
 # The decomposition takes this multiple of its matrix's memory, with eigenvectors and workspace.
 _N_COPIES = 4
+_MOST_CONDITION = 1e6  # Up to this condition number, the eigenvectors give weights to ten digits.
+
+
+class LeftOut(NamedTuple):
+    """The result for one alpha."""
+
+    residuals: Array  # (n_rows, n_targets) Each row's, when it is left out.
+    # It computes the fit to all rows, as (n_features, n_targets). None if that would be inexact.
+    coef: Callable[[], Array] | None
 
 
 def leave_one_out_residuals(
     X: Any, matrix: StoredMatrix, y: Array, weights: Array, alphas: Array, svd: bool
-) -> Iterator[Array]:
+) -> Iterator[LeftOut]:
     """Yield the leave-one-out residuals for each alpha. Like y, they are (n_rows, n_targets).
 
     X is dense or sparse. `matrix` wraps it, and adds a last column that holds `matrix.constant`: 1
@@ -53,12 +63,12 @@ def leave_one_out_residuals(
     # `run_interruptibly(work, f, *arguments)` calls f, and notices Ctrl-C if the work is long.
     # `pass_cost` is the work of one product of X with a vector.
     K = run_interruptibly(n_rows * matrix.pass_cost, _centred_gram, X, matrix, mean_weights)
-    return _dual_residuals(K, y, weights, mean_weights, alphas)
+    return _dual_residuals(K, matrix, y, weights, mean_weights, alphas)
 
 
 def _primal_residuals(
     X: StoredMatrix, y: Array, weights: Array, mean_weights: Array, alphas: Array, svd: bool
-) -> Iterator[Array]:
+) -> Iterator[LeftOut]:
     """Yield the residuals by way of XᵀDX, for more rows than features.
 
     The centred row x has the leverage h = mean_weight + weight·Σⱼ (x·Vⱼ)² / (λⱼ + alpha), whose
@@ -82,15 +92,16 @@ def _primal_residuals(
     quadratic_forms = np.vstack([X[rows].matvec(V) ** 2 @ inverses for rows in panels])
     projected = V.T @ X.rmatvec(np.ascontiguousarray(weights[:, None] * y))  # VᵀXᵀDy.
     for inverse, form in zip(inverses.T, quadratic_forms.T, strict=True):
-        residuals = y - X.matvec(V @ (inverse[:, None] * projected))
+        w = V @ (inverse[:, None] * projected)
+        residuals = y - X.matvec(w)
         with np.errstate(all="ignore"):  # If h rounds to 1, the residual is not finite.
             residuals /= (1 - mean_weights - weights * form)[:, None]
-        yield residuals
+        yield LeftOut(residuals, w[:-1].view if _is_well_conditioned(inverse) else None)
 
 
 def _dual_residuals(
-    K: Array, y: Array, weights: Array, mean_weights: Array, alphas: Array
-) -> Iterator[Array]:
+    K: Array, X: StoredMatrix, y: Array, weights: Array, mean_weights: Array, alphas: Array
+) -> Iterator[LeftOut]:
     """Yield the residuals by way of the centred K = XXᵀ, for no more rows than features.
 
     Here h is near 1, so both the plain residual and 1 - h would suffer from cancellation. Let
@@ -112,7 +123,18 @@ def _dual_residuals(
         residuals = a / np.where(unweighted, 1, squares @ inverse)[:, None]
         # Such a row has no part in the fit, so its plain residual is the answer.
         residuals[unweighted] = y[unweighted] - K[unweighted] @ a
-        yield residuals
+        # Centring makes the first eigenvalue 0, but its vector has no part in a.
+        is_exact = _is_well_conditioned(inverse[int(X.constant) :])
+        yield LeftOut(residuals, partial(_from_dual, X, a) if is_exact else None)
+
+
+def _is_well_conditioned(inverse_eigenvalues: Array) -> bool:
+    return bool(inverse_eigenvalues.max() < _MOST_CONDITION * inverse_eigenvalues.min())
+
+
+def _from_dual(X: StoredMatrix, a: Array) -> Array:
+    """Xᵀa. With an intercept, a adds up to 0, so X need not be centred."""
+    return X.rmatvec(np.ascontiguousarray(a))[:-1]
 
 
 def _centred_gram(X: Any, matrix: StoredMatrix, mean_weights: Array) -> Array:

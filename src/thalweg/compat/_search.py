@@ -233,10 +233,12 @@ class SearchAdapter(Adapter):
         arrays = map(np.array, zip(*chain(*by_job), strict=True))
         return [array.reshape(len(folds), len(paths), -1, *array.shape[1:]) for array in arrays]
 
-    def _refit(self, model: Adapter, data: FitData, *attributes: str) -> None:
+    def _refit(
+        self, model: Adapter, data: FitData, *attributes: str, start: Array | None = None
+    ) -> None:
         """Fit a candidate on all rows, and copy its coefficients, report and these attributes."""
         model.n_jobs = getattr(self, "n_jobs", None)  # Not every plain class has this argument.
-        model.fit(data.X, data.y, data.weights)
+        model._fit(data.X, data.y, data.weights, start)
         for name in ("coef_", "intercept_", "report_", *attributes):
             setattr(self, name, getattr(model, name))
 

@@ -23,6 +23,7 @@ import numpy as np
 from scipy import sparse
 from xopen import xopen
 
+from thalweg._runtime._checks import warn_user
 from thalweg._runtime._public import public
 from thalweg._runtime._threads import Threads
 from thalweg._runtime._types import Array
@@ -39,6 +40,11 @@ _ROW_BYTES = 128  # In a fit, a row also has its target, scores and derivatives.
 _SLACK = 1.2  # Allocate this many times the entries that the first chunk leads one to expect.
 _TOKEN = re.compile(rb"[^ \t\r\n#]*")
 _NUMBER = re.compile(rb"[-+.0-9eE]+")
+# The first line of a file from the Extreme Classification Repository counts its rows, features and
+# labels. No line of LIBSVM text can look like that.
+_COUNTS = re.compile(
+    rb"[ \t]*(?P<rows>\d{1,18})[ \t]+(?P<features>[1-9]\d{0,8})[ \t]+\d+[ \t]*(?=[\r\n])"
+)
 _LONGEST_SHOWN = 40  # Characters of a bad token that a message shows.
 _STATUS_MESSAGES = {
     kernel.BAD_LABEL: "is not a label: expected a number, or numbers joined by commas",
@@ -105,7 +111,9 @@ def read_libsvm(
 ) -> Dataset:
     r"""Read a LIBSVM (svmlight) file, plain or compressed with gzip, bzip2, xz or Zstandard.
 
-    Each line is `label[,label...] [qid:N] index:value ... [# comment]`, with rising indices.
+    Each line is `label[,label...] [qid:N] index:value ... [# comment]`, with rising indices. A
+    first line of three counts, of rows, features and labels, marks a file of the Extreme
+    Classification Repository. Its indices start at 0, and its rows have any number of labels.
 
     Parameters
     ----------
@@ -175,9 +183,17 @@ def read_blocks(
     block = _Block(name, min(file_bytes, n_bytes))
     # Touching fresh memory takes as long as parsing, so a finished chunk's buffers are used again.
     buffers = None
+    n_rows = 0  # In the blocks so far.
     with Threads(n_jobs) as threads:
         pending: collections.deque[Future[_Chunk]] = collections.deque()
         texts = _read_chunks(source, name, int(min(_CHUNK_BYTES, n_bytes / _CHUNKS_IN_BLOCK)))
+        head = next(texts, b"")
+        if counts := _COUNTS.match(head):
+            head = head[counts.end() :]  # The line's end stays, and with it the lines' numbers.
+            n_features = n_features or int(counts["features"])
+            index_base = index_base or 0
+            multilabel = multilabel is None or multilabel
+        texts = itertools.chain([head] * bool(head), texts)
         # One more chunk than there are threads is in flight. The Nones collect the last of them.
         for text in itertools.chain(texts, [None] * (threads.count + 1)):
             if pending and (text is None or len(pending) > threads.count):
@@ -187,7 +203,12 @@ def read_blocks(
                 pending.append(threads.submit(_parse, text, int(index_base or 0), buffers))
             if block.size >= n_bytes:
                 yield block.first_line, block.dataset(n_features, index_base, multilabel)
+                n_rows += len(block.rows)
                 block = _Block(name, block.text_bytes, block.n_lines)
+    n_rows += len(block.rows)
+    # A row with neither labels nor features is a blank line, which makes no row here.
+    if counts and not n_rows <= int(counts["rows"]) < block.n_lines:
+        warn_user(f"{name} has {n_rows:,} rows, but its first line says {int(counts['rows']):,}.")
     if len(block.rows) or block.first_line == 1:  # An empty file is reported by `dataset`.
         yield block.first_line, block.dataset(n_features, index_base, multilabel)
 

@@ -1,8 +1,8 @@
 """`Schema`: which of a table's columns are features, which have a role, and which hold text.
 
-A role is a use other than as a feature: "target", "weight", "offset" or "qid". The schema is
-inferred from the training table, or from its first block. It then converts every other block or
-file in the same way, so that a column cannot be numbers in one and categories in another.
+A role is a use other than as a feature: "target", "weight", "offset", "qid" or "groups". The
+schema is inferred from the training table, or from its first block. It then converts every other
+block or file alike, so that a column cannot be numbers in one and categories in another.
 
 A table is a CSV, TSV or Parquet file. A `ColumnParser` holds one, or a block of its rows, and
 converts a column to numbers or to text. `table.find(name)` is a column's name as that table spells
@@ -169,7 +169,7 @@ class Schema:
         is_target = role == "target"
         if is_target and self.multilabel:
             return label_sets(parser, name, self.classes)  # A tuple of labels for each row.
-        if role == "qid" or (is_target and self.text_target):
+        if role in ("qid", "groups") or (is_target and self.text_target):
             texts = parser.texts(name, allow_missing)
             distinct = texts.unique()  # Only these become Python strings.
             return np.asarray(np.take(as_array(distinct.to_pylist()), pc.index_in(texts, distinct)))

@@ -63,6 +63,11 @@ def check_entries(X: Any, squared_norms: Array) -> None:
         raise bad_entry_error(X, int(np.argmin(to_host(squared_norms) <= _LARGEST_SQUARE)))
 
 
+def is_sparse(X: Any) -> bool:
+    """SciPy's `issparse`, after which a type checker still allows X's own attributes."""
+    return sparse.issparse(X)
+
+
 def as_dense(X: Any) -> Any:
     """A NumPy array as it is, or a dense copy of a sparse one."""
     return X if isinstance(X, np.ndarray) else X.toarray()
@@ -78,3 +83,27 @@ def bad_entry_error(X: Any, row: int) -> ValueError:
     if np.isfinite(value):
         return ValueError(f"X holds {value:g} at {place}, too large to compute with: rescale it.")
     return ValueError(f"X holds {'NaN' if np.isnan(value) else 'infinity'} at {place}.")
+
+
+def check_finite(X: Any) -> None:
+    """Refuse a dense or CSR matrix that holds NaN or infinity, and name the first such row."""
+    with np.errstate(all="ignore"):
+        if not np.isfinite((X.data if is_sparse(X) else X).sum()):
+            is_finite = np.isfinite(X @ np.zeros(X.shape[1]))  # The sum may just have overflowed.
+            if not is_finite.all():
+                raise bad_entry_error(X, int(is_finite.argmin()))
+
+
+def used_columns(X: Any) -> tuple[Any, Array | None]:
+    """A CSR matrix without the columns that it stores nothing in, and the indices of the others.
+
+    One column always stays. A dense array is returned as it is, with None.
+    """
+    if not is_sparse(X):
+        return X, None
+    indices = X.indices[: X.nnz]
+    is_used = np.zeros(X.shape[1], bool)
+    is_used[indices if X.nnz else 0] = True
+    places = (is_used.cumsum() - 1).astype(indices.dtype)
+    arrays = X.data[: X.nnz], places[indices], X.indptr
+    return sparse.csr_array(arrays, (X.shape[0], places[-1] + 1)), np.flatnonzero(is_used)

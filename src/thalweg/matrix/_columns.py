@@ -50,13 +50,16 @@ class ColumnCache(ABC):
     lengths: Array  # (n_columns,). How many entries each column stores.
     _columns: CompiledColumns
 
-    def __init__(self, X: Matrix, blocks: list[slice], parallel_map: ParallelMap) -> None:
+    def __init__(
+        self, X: Matrix, blocks: list[slice], parallel_map: ParallelMap, is_exact: bool
+    ) -> None:
         self._X = X
         self._blocks = blocks
         self._map = parallel_map
         # A mask of the columns that are still to be copied: at first, all but the constant.
         self._missing = np.arange(X.n_columns) < X.n_columns - 1
-        self._allocate(np.float32 if X.squared_norms.max() < _LARGEST_SQUARE else np.float64)
+        is_narrow = not is_exact and X.squared_norms.max() < _LARGEST_SQUARE
+        self._allocate(np.float32 if is_narrow else np.float64)
 
     def fetch(self, wanted: Array) -> CompiledColumns:
         """All columns, of which at least those with the `wanted` indices are filled in."""
@@ -74,10 +77,12 @@ class ColumnCache(ABC):
         """Fill in these columns, and perhaps more. Return the indices of all that were copied."""
 
 
-def make_column_cache(X: Matrix, blocks: list[slice], parallel_map: ParallelMap) -> ColumnCache:
-    """An empty cache for a dense or sparse matrix, whose rows are divided into these blocks."""
+def make_column_cache(
+    X: Matrix, blocks: list[slice], parallel_map: ParallelMap, is_exact: bool = False
+) -> ColumnCache:
+    """An empty cache for X, whose rows are in these blocks. One that `is_exact` is in float64."""
     cache_class = _SparseCache if isinstance(X, CompressedMatrix) else _DenseCache
-    return cache_class(X, blocks, parallel_map)
+    return cache_class(X, blocks, parallel_map, is_exact)
 
 
 @compiled_methods

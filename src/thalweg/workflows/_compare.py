@@ -249,7 +249,7 @@ def compare(
         validation["sample_weight_val"] = test.weights
 
     # Fix the problem, so that all solvers get the same one.
-    auto_names = [name for name in ("C", "bias_C") if getattr(base, name, None) == "auto"]
+    auto_names = [name for name in ("C", "bias_C") if isinstance(getattr(base, name, 1), str)]
     if auto_names:
         chosen = clone(base).fit(**training)
         for name in auto_names:

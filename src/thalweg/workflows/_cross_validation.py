@@ -15,6 +15,7 @@ from sklearn.utils import _safe_indexing
 
 from thalweg._runtime._checks import warn_user
 from thalweg.base._features import TabularEstimator
+from thalweg.base._folds import with_groups
 from thalweg.base._rows import Rows
 from thalweg.base._supervised import Supervised
 from thalweg.workflows._metrics import Metrics, compute_metrics
@@ -23,7 +24,7 @@ from thalweg.workflows._metrics import Metrics, compute_metrics
 _NOT_METRICS = "n_rows", "n_sequences", "n_tokens", "support", "types"
 # The arguments of `fit` that have an entry for each row. `qid` is a ranker's query, and `offset` a
 # known term that is added to a regressor's x·w + b.
-_PER_ROW_ARGUMENTS = "X", "y", "sample_weight", "qid", "offset"
+_PER_ROW_ARGUMENTS = "X", "y", "sample_weight", "qid", "offset", "groups"
 
 
 def cross_validate(
@@ -37,11 +38,12 @@ def cross_validate(
     `arguments` are those of the estimator's `fit` on all rows, by name. For each fold,
     `fit(model, arguments)` is called with a fresh copy of the estimator and that fold's rows.
     """
-    X, y, weights, qid, offset = map(arguments.get, _PER_ROW_ARGUMENTS)
+    X, y, weights, qid, offset, groups = map(arguments.get, _PER_ROW_ARGUMENTS)
     model = clone(estimator)
     # The checked rows serve only to make the folds. Their fourth field holds the queries or the
     # offsets, since no model takes both.
-    rows = model._check_rows(Rows(X, y, weights, offset if qid is None else qid), training=True)
+    given = Rows(X, y, weights, offset if qid is None else qid, groups=groups)
+    rows = with_groups(model._check_rows(given, training=True), given)
 
     def select(indices: Any) -> dict[str, Any]:
         """Return the per-row arguments for the rows at these indices."""

@@ -15,11 +15,14 @@ from sklearn.base import is_classifier, is_regressor
 
 from thalweg._runtime._types import Array
 from thalweg.base._estimator import Estimator
-from thalweg.base._labels import as_indicator, class_numbers
+from thalweg.base._labels import as_indicator, class_numbers, multilabel_form
 from thalweg.base._regression_targets import check_targets
+from thalweg.base._top import row_chunks
 from thalweg.models._registry import registration_of
 
 Metrics = dict[str, Any]
+
+_KS = 1, 3, 5  # The lengths of the lists of best labels that are scored.
 
 
 @np.errstate(all="ignore")
@@ -58,10 +61,17 @@ def _classification(model: Estimator, X: Any, y: Array, family_metrics: Metrics)
         "macro_f1": metrics.f1_score(truth, predicted, average="macro"),
         **family_metrics,
     }
+    if len(model.classes_) > max(_KS) and hasattr(model, "predict_top"):
+        is_right = model._top(X, max(_KS)).codes == truth[:, None]
+        results |= {f"recall_at_{k}": is_right[:, :k].any(axis=1).mean() for k in _KS[1:]}
     if truth.min() < 0:
         return results
     if hasattr(model, "predict_log_proba"):
-        results["log_loss"] = -model.predict_log_proba(X)[np.arange(len(y)), truth].mean()
+        of_truth = [
+            np.take_along_axis(model.predict_log_proba(chunk), truth[rows, None], axis=1)
+            for rows, chunk in row_chunks(X, len(model.classes_))
+        ]
+        results["log_loss"] = -np.concatenate(of_truth).mean()
     if len(model.classes_) == 2 and np.ptp(truth) > 0:  # The AUC needs rows of both classes.
         results["roc_auc"] = metrics.roc_auc_score(truth, model._scores(X))
     return results
@@ -69,18 +79,27 @@ def _classification(model: Estimator, X: Any, y: Array, family_metrics: Metrics)
 
 def _multilabel(model: Estimator, X: Any, y: Any) -> Metrics:
     """Return a multilabel classifier's metrics. A label that it does not know counts as missed."""
-    truth = as_indicator(y, model.classes_)[1].toarray()  # Booleans, (n_rows, n_classes).
-    predicted = model.decision_function(X) > 0
-    n_unknown = np.array([len(set(labels)) for labels in y]) - truth.sum(axis=1)
+    truth = as_indicator(y, model.classes_)[1].tocsr()  # Booleans, (n_rows, n_classes).
+    n_known = truth.sum(axis=1)
+    n_true = np.array([len(set(row)) for row in y]) if multilabel_form(y) == "sets" else n_known
+    predicted = model._predict_indicator(X)
     # For each class, F1 = 2·|true ∩ predicted| / (|true| + |predicted|).
-    hits = (truth & predicted).sum(axis=0)
+    hits = truth.multiply(predicted).sum(axis=0)
     sizes = truth.sum(axis=0) + predicted.sum(axis=0)
-    return {
-        "n_rows": len(y),
-        "accuracy": np.mean((truth == predicted).all(axis=1) & (n_unknown == 0)),
-        "micro_f1": 2 * hits.sum() / max(sizes.sum() + n_unknown.sum(), 1),
+    results = {
+        "n_rows": len(n_true),
+        "accuracy": np.mean(((truth != predicted).sum(axis=1) == 0) & (n_true == n_known)),
+        "micro_f1": 2 * hits.sum() / max(sizes.sum() + (n_true - n_known).sum(), 1),
         "macro_f1": np.mean(2 * hits / np.maximum(sizes, 1)),
     }
+    ks = [k for k in _KS if k <= len(model.classes_)]
+    codes = model._top(X, max(ks)).codes
+    n_right = truth[np.arange(len(codes))[:, None], codes].toarray().cumsum(axis=1)
+    results |= {f"precision_at_{k}": n_right[:, k - 1].mean() / k for k in ks}
+    if n_true.any():
+        recalls = n_right[n_true > 0] / n_true[n_true > 0, None]
+        results |= {f"recall_at_{k}": recalls[:, k - 1].mean() for k in ks}
+    return results
 
 
 def _regression(model: Estimator, X: Any, y: Array, offset: Array | None) -> Metrics:

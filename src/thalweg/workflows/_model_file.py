@@ -53,7 +53,7 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
 
     A callback, a scoring function and a `RandomState` object load as None, and a custom loss or
     solver as the word "custom": such a model predicts, but needs it back to refit. A `cv` that is
-    not a number loads as the default.
+    neither a number nor None loads as 5.
 
     Parameters
     ----------
@@ -169,7 +169,7 @@ def _storable(name: str, setting: Any) -> Any:
         return None
     if setting is np.random or isinstance(setting, np.random.RandomState):
         return None
-    if name == "cv" and not isinstance(setting, numbers.Integral):
+    if name == "cv" and not isinstance(setting, numbers.Integral | None):
         return DEFAULT_FOLDS
     if sparse.issparse(setting):  # KMeans's `init`, which a fit makes dense too.
         return as_dense(setting)
@@ -220,6 +220,7 @@ def _rebuild(header: Any, tensors: Tensors) -> Estimator:
     if header["format"] == 1:
         upgrade(model)  # Bring the attributes to today's meaning and units.
     model._check_loaded()
+    model._lay_out_loaded()
     return model
 
 

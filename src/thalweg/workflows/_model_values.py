@@ -9,7 +9,7 @@ An entry is None, a number, a short text, a short list of entries, or one of the
 
 - {"name", "settings"}: one of thalweg's losses, penalties, solvers or line searches;
 - {"bounds"}: SciPy's `Bounds`;
-- {"csr"}: a sparse matrix of this shape;
+- {"csr"} or {"csc"}: a sparse matrix of this shape, or a full one's entry as an array;
 - {"dtype"}: an array of numbers or times, which is one tensor;
 - {"dtype", "shape", "types"}: an array of text or other objects;
 - {"tuple"}: a short tuple of entries;
@@ -18,6 +18,7 @@ An entry is None, a number, a short text, a short list of entries, or one of the
 docs/model-files.md has the specification. Files may be damaged, so reading checks what it finds.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -65,6 +66,10 @@ def pack(name: str, value: Any, tensors: Tensors) -> Any:
         for part in _CSR_PARTS:
             tensors[f"{name}.{part}"] = as_tensor(getattr(value, part))
         return {"csr": [int(size) for size in value.shape]}
+    if isinstance(value, sparse.csc_array):
+        if 2 * value.nnz > math.prod(value.shape):  # Its indices would take more than its zeros.
+            return {"csc": pack(name, value.toarray(), tensors)}
+        return {"csc": pack(name, value.T, tensors)["csr"][::-1]}
     if _is_array(value):
         return _pack_array(name, np.asarray(value), tensors)
     if _is_short_list(value):
@@ -86,6 +91,10 @@ def unpack(name: str, entry: Any, tensors: Tensors) -> Any:
         return Bounds(*unpack(name, entry["bounds"], tensors))
     if "csr" in entry:
         return read_csr(name, entry["csr"], tensors)
+    if "csc" in entry and isinstance(entry["csc"], dict):
+        return sparse.csc_array(_unpack_array(name, entry["csc"], tensors))
+    if "csc" in entry:
+        return read_csr(name, entry["csc"][::-1], tensors).T
     if "dtype" in entry:
         return _unpack_array(name, entry, tensors)
     if "tuple" in entry:

@@ -202,6 +202,8 @@ def _tunable_copy(estimator: LinearModel, cv: Any) -> LinearModel:
     if isinstance(model.cv, Iterator):  # It is read twice: here, and by any search for C.
         model.cv = list(model.cv)
     model._check_settings()
+    if getattr(model, "multiclass", None) == "tree":
+        raise ValueError("tune takes no tree of labels: use C='auto'.")
     if not model._loss().smooth or model.penalty is None:
         raise ValueError("tune needs a penalty and a smooth loss, such as squared_hinge for hinge.")
     return model

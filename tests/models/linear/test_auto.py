@@ -1,6 +1,7 @@
 """What `solver="auto"` chooses, what it says of that, and the shortcuts of its Newton's method."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -88,3 +89,11 @@ def test_a_small_fit_evaluates_only_its_last_iterate_in_python():
     report = tw.LinearClassifier().fit(X, y).report_
     assert report.converged
     assert [progress.iteration for progress in report.trace] == [report.n_iter]
+
+
+def test_a_deviance_on_a_few_rows_of_many_levels_is_left_to_newtons_method():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.integers(60, size=(3000, 9))).astype("category").add_prefix("c")
+    frame["age"] = random.uniform(18, 80, 3000)
+    model = tw.LinearRegressor("gamma", C=0.4).fit(frame, random.gamma(2, 500, 3000))
+    assert model.report_.choice.startswith("Chose Newton's method")

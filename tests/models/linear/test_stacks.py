@@ -18,7 +18,7 @@ from thalweg.base._monitor import Monitor
 from thalweg.losses import Hinge, Huber, Logistic, Quantile, Squared, SquaredHinge
 from thalweg.models.linear._problems import Plan, Problem
 from thalweg.models.linear._solving import solve_all
-from thalweg.models.linear.stacks._stack import prove, stacked_objective
+from thalweg.models.linear.stacks._stack import prove
 from thalweg.optim._auto import Auto
 from thalweg.optim._driver import Control
 from thalweg.penalties import L2
@@ -75,17 +75,16 @@ def test_no_bound_is_above_its_optimum_and_each_closes_in_on_it(loss, intercept)
     optima = np.array([each.report.objective for each in solutions])
     w = np.column_stack([each.weights for each in solutions])
     w[-1] += plan.X.centre @ w[:-1]
-    f = stacked_objective(plan, targets, w[-1])
     for size in 10.0 ** np.arange(-9, 1):
         moved = w + size * rng.normal(size=w.shape) * (intercept or [[1]] * 4 + [[0]])
-        values, bounds, hidden = prove(f, moved, None)
+        values, hidden, bounds, *_ = prove(plan, targets, moved, None)
         assert (bounds <= optima).all()
         assert (values + hidden >= optima * (1 - 1e-9)).all()
         if size < 1e-8 and loss.smooth:
             assert_allclose(bounds, optima, rtol=1e-5)
     if not loss.smooth:
         dual = np.column_stack([each.duals.values for each in solutions])
-        assert_allclose(prove(f, w, dual)[1], optima, rtol=1e-7)
+        assert_allclose(prove(plan, targets, w, dual).lower, optima, rtol=1e-7)
 
 
 @pytest.mark.parametrize("form", ["float32", "dense", "frame"])
@@ -198,3 +197,13 @@ def test_the_normal_equations_never_understate_their_gap(seed):
         reached = value(ours.weights, y)
         assert (reached - value(best.weights, y)) / reached <= ours.report.gap + 1e-15
         assert ours.report.reason in ("tolerance", "rounding")
+
+
+@pytest.mark.parametrize("n_targets", [1, 3])
+@pytest.mark.parametrize("model", [tw.compat.Ridge(0.1), tw.compat.RidgeCV([0.1])], ids=repr)
+def test_equal_huge_columns_get_equal_weights_where_exact_ones_are_promised(model, n_targets):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 6))
+    Y = X[:, :n_targets] + 0.3 * rng.normal(size=(40, n_targets))
+    coef = 1e6 * np.atleast_2d(clone(model).fit(1e6 * np.c_[X, X], Y).coef_)
+    assert_allclose(coef[:, :6], coef[:, 6:], atol=1e-3)

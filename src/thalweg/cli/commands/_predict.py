@@ -34,8 +34,10 @@ def run(model: Path, data: list[str], output: Path | None, **flags: Any) -> None
         Path(file).stat()  # This raises an error if the file is missing.
 
     task = load_task(model, options)
-    if wanted.top and (wanted.proba or wanted.scores or not task.recommends):
-        raise ValueError("--top applies only to a model of ratings, without --proba or --scores.")
+    if wanted.top and (wanted.proba or wanted.scores or not task.has_top):
+        raise ValueError(
+            "--top applies only to a classifier or a model of ratings, without --proba or --scores."
+        )
     task.check_predict(model, wanted)  # This refuses what the model cannot give, such as --proba.
     with as_private_as(inputs):  # Nobody may read the output who cannot read the inputs.
         task.write_predictions(files, options, wanted, output)

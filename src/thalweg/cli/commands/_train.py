@@ -13,10 +13,12 @@ from typing import Any
 
 from thalweg._runtime._checks import check_positive
 from thalweg.backends._datasets import expand_paths
+from thalweg.backends._devices import is_gpu
 from thalweg.base._estimator import Estimator
+from thalweg.base._settings import SEARCHES
 from thalweg.cli import _choose_c, _ctrl_c, _destinations, _output, _signals, _targets
 from thalweg.cli._arguments import files_named
-from thalweg.cli._data import ReadOptions, fit_arguments, needs_targets
+from thalweg.cli._data import Data, ReadOptions, fit_arguments, has_label_tuples, needs_targets
 from thalweg.cli._output import Facts
 from thalweg.cli._placement import Placement
 from thalweg.cli.tasks._lookup import task_from_flags
@@ -24,6 +26,8 @@ from thalweg.cli.tasks._task import chosen_costs
 from thalweg.workflows._atomic import as_private_as
 from thalweg.workflows._cross_validation import cross_validate
 from thalweg.workflows._model_file import save
+
+_LEAST_FOR_THRESHOLDS = 50  # With fewer rows or groups, their choice is noise.
 
 
 def run(
@@ -45,7 +49,7 @@ def run(
     model = task.model
     # A flag that was not given is None. Without -C, C is cross-validated if the model allows it.
     chooses_C = flags["C"] is None and _choose_c.can_choose(model)
-    searches = chooses_C or flags["C"] == "auto"  # A search for C has a use for --scoring too.
+    searches = chooses_C or flags["C"] in SEARCHES  # A search for C has a use for --scoring too.
     needs_validation = flags["patience"] or (flags["scoring"] and not searches)
     if needs_validation and not (validation or task.stops_early(flags)):
         # An invalid setting also makes `can_choose` false, so report that cause first.
@@ -77,6 +81,12 @@ def run(
         # `fit`'s arguments by name: X, y and so on, and X_val, y_val for --validation.
         arguments = fit_arguments(model, rows) | fit_arguments(model, held_out, "_val")
         _check_fit_takes(model, arguments)
+        if (
+            flags["threshold"] is None
+            and task.accepts("threshold")
+            and _can_tune_labels(model, rows)
+        ):
+            model.threshold = "f1"
         folds = {}
         if flags["cv"]:
             folds["cross_validation"] = cross_validate(model, arguments, flags["cv"], fit)
@@ -103,6 +113,14 @@ def _fit(model: Estimator, arguments: dict[str, Any]) -> Facts:
     """Fit the model as it is set up, and return the value found for any C that is "auto"."""
     model.fit(**arguments)
     return chosen_costs(model)
+
+
+def _can_tune_labels(model: Estimator, rows: Data) -> bool:
+    """Whether rows have several labels, and there are enough to choose their thresholds by."""
+    if not has_label_tuples(rows.y) or is_gpu(model.device):
+        return False
+    n_units = len(rows.y) if rows.groups is None else len(set(rows.groups))
+    return n_units >= _LEAST_FOR_THRESHOLDS
 
 
 def _checkpointing(

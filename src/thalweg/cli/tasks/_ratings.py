@@ -25,7 +25,7 @@ from thalweg.workflows._metrics import compute_metrics
 class RatingsTask(Task):
     """A `FactorModel`. Its X is an Arrow table with the columns "user" and "item"."""
 
-    recommends = True  # `predict` takes --top.
+    has_top = True  # `predict` takes --top.
 
     def read_training(
         self, source: str, held_out: str | None, options: ReadOptions

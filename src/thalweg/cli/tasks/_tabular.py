@@ -24,9 +24,13 @@ from thalweg._runtime._checks import warn_user
 from thalweg._runtime._types import Array
 from thalweg.backends._datasets import open_on_disk, open_on_workers
 from thalweg.base._classifier import Classifier
+from thalweg.base._coefficients import stored_values
 from thalweg.base._regressor import Regressor
+from thalweg.base._rows import IN_MEMORY
+from thalweg.base._top import FEW_CLASSES
 from thalweg.cli import _libsvm_inputs, _output
-from thalweg.cli._data import Data, ReadOptions, count_rows
+from thalweg.cli._data import Data, ReadOptions, count_rows, needs_targets
+from thalweg.cli._earlier_predictions import top_header
 from thalweg.cli._output import Facts
 from thalweg.cli._writers import Block, native_labels
 from thalweg.cli.tasks._task import PredictOptions, Task
@@ -61,6 +65,8 @@ class TabularTask(Task):
         if format_from_name(source):  # The name ends in .conllu or .crfsuite.
             raise ValueError(f"{source} is named as a file of sequences: give --task tagging.")
         self._check_roles(options)
+        if options.roles.keys() == {"groups"} and needs_targets(self.model):
+            raise ValueError("--groups names a table's column, and a table needs --target too.")
         if options.is_table(source):
             return self._table_reader(options).read_training(source, held_out)
         return _libsvm_inputs.read_training(self.model, source, held_out, options)
@@ -78,6 +84,8 @@ class TabularTask(Task):
         they go to the folder `cache`, or to one next to the files.
         """
         self._check_roles(options)
+        if "groups" in options.roles:
+            raise ValueError(f"--groups {IN_MEMORY}.")
         if options.is_table(files[0]) and "target" not in options.roles:
             raise ValueError("A table needs --target, the name of the column to predict.")
         reader = BlockReader(
@@ -145,13 +153,16 @@ class TabularTask(Task):
         They hold probabilities under --proba, scores under --scores, and otherwise predictions.
         """
         # A row's predictions can take more memory than its features, so blocks are cut again.
-        n_rows = options.budget.block_bytes // (_NUMBER_BYTES * max(len(self.column_names), 1)) + 1
+        n_columns = 2 * wanted.top if wanted.top else max(len(self.column_names), 1)
+        n_rows = options.budget.block_bytes // (_NUMBER_BYTES * n_columns) + 1
         for data in self._read_blocks(files, options, labelled=False):
             offsets = self._offsets(data, options, files[0])
             for rows in slices(data.X.shape[0], n_rows):
                 X = data.X[rows]
                 offset = None if offsets is None else offsets[rows]
-                if wanted.proba:
+                if wanted.top:
+                    yield self._top(X, wanted.top)
+                elif wanted.proba:
                     yield Block(self.column_names, self.probabilities(X).tolist())
                 elif wanted.scores:
                     yield self.scores(X, offset)
@@ -169,6 +180,14 @@ class TabularTask(Task):
         names = self._score_names(scores.shape[1]) if scores.ndim > 1 else ["score"]
         return Block(names, scores.reshape(X.shape[0], -1).tolist())
 
+    def _top(self, X: Any, k: int) -> Block:
+        """Give each row's k best labels, each followed by its probability or its score."""
+        labels, scores = self.model._without_encoding().predict_top(X, k)
+        cells = np.empty((len(labels), 2 * labels.shape[1]), object)
+        cells[:, ::2] = np.array(native_labels(labels.ravel()), object).reshape(labels.shape)
+        cells[:, 1::2] = scores
+        return Block(top_header(labels.shape[1]), cells.tolist())
+
     def _score_names(self, n_scores: int) -> list[str]:
         """Name each score after its class or its target. Two classes have only the second's."""
         return self.class_names[-n_scores:] or _output.target_names(n_scores)
@@ -182,8 +201,9 @@ class TabularTask(Task):
             return Block(names, values.reshape(X.shape[0], -1).tolist(), has_header=False)
         labels = native_labels(model.classes_)
         if getattr(model, "multilabel_", None):  # It was fitted to sets of labels.
-            # A row has one cell, which lists the labels with a positive score.
-            rows = [[[labels[k] for k in np.flatnonzero(marks)]] for marks in model._scores(X) > 0]
+            marks = model._predict_indicator(X)  # A row has one cell, which lists its labels.
+            by_row = np.split(marks.indices, marks.indptr[1:-1])
+            rows = [[[labels[k] for k in codes]] for codes in by_row]
         else:
             # Each code is a position in `classes_`.
             rows = [[labels[k]] for k in model._predict_codes(X).tolist()]
@@ -199,22 +219,35 @@ class TabularTask(Task):
     def evaluate(self, files: list[str], options: ReadOptions, source: str, path: Path) -> Facts:
         """Return the metrics by name. Messages call the files `source`, and the model `path`."""
         model = self.model._without_encoding()
-        blocks = self._read_blocks(files, options, labelled=True)
-        if self.predicts_from_scores:
+        score = None
+        if self.predicts_from_scores and len(self.class_names) <= FEW_CLASSES:
             # So that the files need not fit in memory, replace each block's features by its scores.
             # `model` is a copy, whose `_scores` then becomes the identity.
             score = self.model._without_encoding()._scores
-            blocks = (block._replace(X=score(block.X)) for block in blocks)
             model._scores = np.asarray
-        columns = zip(*(block[:-1] for block in blocks), strict=True)  # All fields but `roles`.
-        data = self.prepare_evaluation(Data(*map(_concatenate, columns)), source)
-        if hasattr(model, "classes_"):
-            self.check_labels(data.y, source, path)  # It warns of labels that the model lacks.
-        offset = self._offsets(data, options, source)
-        results = compute_metrics(model, data.X, data.y, data.qid, offset)
+        data = self.read_labelled(files, options, source, path, score)
+        results = compute_metrics(model, data.X, data.y, data.qid, data.offset)
         if undefined := [name for name, value in results.items() if not np.isfinite(value)]:
             warn_user(f"These rows leave some metrics undefined: {', '.join(undefined)}.")
         return {name: results[name] for name in results if name not in undefined}
+
+    def read_labelled(
+        self,
+        files: list[str],
+        options: ReadOptions,
+        source: str,
+        path: Path,
+        score: Callable[[Any], Array] | None = None,
+    ) -> Data:
+        """Read all the rows to evaluate on. With `score`, X holds its results for the features."""
+        blocks = self._read_blocks(files, options, labelled=True)
+        if score is not None:
+            blocks = (block._replace(X=score(block.X)) for block in blocks)
+        columns = zip(*(block[:-1] for block in blocks), strict=True)  # All fields but `roles`.
+        data = self.prepare_evaluation(Data(*map(_concatenate, columns)), source)
+        if hasattr(self.model, "classes_"):
+            self.check_labels(data.y, source, path)  # It warns of labels that the model lacks.
+        return data._replace(offset=self._offsets(data, options, source))
 
     def prepare_evaluation(self, data: Data, source: str) -> Data:
         """Let a family drop or complete the rows that its metrics are computed on."""
@@ -238,7 +271,7 @@ class TabularTask(Task):
         """Give `inspect` the model's dimensions, and its LIBSVM file's first feature index."""
         facts = {"n_features": self.model._width, "index_base": self.model.index_base_}
         if hasattr(self.model, "coef_"):
-            facts["n_nonzero"] = int(np.count_nonzero(self.model.coef_))
+            facts["n_nonzero"] = int(np.count_nonzero(stored_values(self.model.coef_)))
         return facts
 
     def describe_weights(self, top: int) -> Facts:
@@ -246,21 +279,28 @@ class TabularTask(Task):
         model = self.model
         if not hasattr(model, "coef_"):
             return {}
-        coef = np.atleast_2d(model.coef_)  # Scores × features.
-        order = np.argsort(-np.abs(coef), axis=None, kind="stable")[:top]
+        coef = model.coef_ if model.coef_.ndim == 2 else model.coef_[None]  # Scores × features.
         names = model._known_feature_names()  # None if X had none. The file's indices then serve.
-        score_names = self._score_names(len(coef))
+        score_names = self._coef_row_names(coef.shape[0])
         score_heading = "class" if hasattr(model, "classes_") else "target"
         largest = []
-        for k, j in zip(*np.unravel_index(order, coef.shape), strict=True):
-            row = {"feature": int(j) + (model.index_base_ or 0) if names is None else names[j]}
+        for k, j, weight in _largest_entries(coef, top):
+            row = {"feature": j + (model.index_base_ or 0) if names is None else names[j]}
             if model.coef_.ndim == 2:
                 row[score_heading] = score_names[k]
-            largest.append(row | {"weight": float(coef[k, j])})
+            largest.append(row | {"weight": weight})
         facts = {"largest_weights": largest}
         if getattr(model, "standard_errors_", None) is not None:
             facts["summary"] = self._summary()
         return facts
+
+    def _coef_row_names(self, n_rows: int) -> list[str]:
+        """Name each row of `coef_`. In a tree of labels, some are for nodes above the labels."""
+        if getattr(self.model, "multiclass_", None) != "tree":
+            return self._score_names(n_rows)
+        return [f"node {k}" for k in range(n_rows - len(self.class_names))] + [
+            self.class_names[code] for code in self.model.leaf_codes_
+        ]
 
     def _summary(self) -> list[Facts]:
         """Give each weight's estimate, standard error, p-value and confidence interval."""
@@ -276,6 +316,18 @@ class TabularTask(Task):
             {"name": name} | {key: float(column[k]) for key, column in columns.items()}
             for k, name in enumerate(table.names)
         ]
+
+
+def _largest_entries(coef: Any, count: int) -> Iterator[tuple[int, int, float]]:
+    """Yield the row, the column and the value of so many entries, the largest in size first."""
+    if not isinstance(coef, np.ndarray):
+        entries = coef.tocoo()
+        for at in np.argsort(-np.abs(entries.data), kind="stable")[:count]:
+            yield int(entries.row[at]), int(entries.col[at]), float(entries.data[at])
+        return
+    order = np.argsort(-np.abs(coef), axis=None, kind="stable")[:count]
+    for k, j in zip(*np.unravel_index(order, coef.shape), strict=True):
+        yield int(k), int(j), float(coef[k, j])
 
 
 def _concatenate(parts: tuple[Any, ...]) -> Any:

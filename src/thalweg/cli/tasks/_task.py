@@ -40,13 +40,11 @@ class PredictOptions(NamedTuple):
     proba: bool
     scores: bool
     scheme: str | None  # Tagging: which paths of tags are valid.
-    top: int | None  # Ratings: how many items to recommend.
+    top: int | None  # How many labels to give each row, or how many items each user.
 
 
 class Task(ABC):
     """One estimator, fitted or not, as the command line sees it."""
-
-    recommends = False  # Whether `predict` takes --top.
 
     def __init__(self, model: Estimator) -> None:
         self.model = model
@@ -104,6 +102,11 @@ class Task(ABC):
         raise NotImplementedError
 
     # Applying the fitted model, which was loaded from `path`.
+
+    @property
+    def has_top(self) -> bool:
+        """Whether `predict` takes --top."""
+        return hasattr(self.model, "predict_top")
 
     def check_predict(self, path: Path, wanted: PredictOptions) -> None:
         """Refuse to write what the model cannot give."""
@@ -241,5 +244,5 @@ class Task(ABC):
 
 def chosen_costs(model: Estimator) -> Facts:
     """Give the value that a fit has found for each C that is set to "auto"."""
-    automatic = (name for name in ("C", "bias_C") if getattr(model, name, None) == "auto")
+    automatic = (name for name in ("C", "bias_C") if isinstance(getattr(model, name, 1), str))
     return {name: getattr(model, f"{name}_") for name in automatic}

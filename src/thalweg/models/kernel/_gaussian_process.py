@@ -30,6 +30,7 @@ from thalweg._runtime._types import Array
 from thalweg.base._estimator import Fit, estimator_dataclass
 from thalweg.base._labels import as_labels, distinct, encode
 from thalweg.base._rows import Rows, as_finite_floats
+from thalweg.base._top import TopMixin
 from thalweg.models.kernel import _evidence as evidence
 from thalweg.models.kernel._gaussian_process_model import (
     Evidence,
@@ -157,7 +158,7 @@ class GaussianProcessRegressor(RegressorMixin, GaussianProcess):
 
 @public("thalweg")
 @estimator_dataclass
-class GaussianProcessClassifier(ClassifierMixin, GaussianProcess):
+class GaussianProcessClassifier(ClassifierMixin, TopMixin, GaussianProcess):
     """Gaussian process classification: the log-odds are a smooth random function.
 
     The function has the covariance k(x, x') = amplitude·exp(-½·Σ ((x - x')/length_scale)²). Its

@@ -29,7 +29,6 @@ from thalweg.optim._driver import Control
 from thalweg.optim._hyperparameter_descent import minimize_hyperparameters
 from thalweg.penalties._penalty import PerWeightPenalty
 
-_N_FOLDS = 5
 _FOLD_TOL = 1e-3  # A loose tolerance will do, since the scores converge long before the objective.
 _CALIBRATION_TOL = 1e-10
 _MAX_SOFTMAX_STEPS = 500
@@ -38,12 +37,11 @@ _SLOPE_RIDGE = 1e-12
 
 
 def cross_fits(
-    plan: Plan, problems: list[Problem], order: Array, threads: Threads
+    plan: Plan, problems: list[Problem], folds: list[Array], threads: Threads
 ) -> Iterator[tuple[Array, list[Solution]]]:
     """Yield each fold's row indices, with the solutions of the problems without those rows.
 
-    `plan` is what the problems share, such as the matrix and the rows' costs. `order` lists the
-    rows that have any weight, which go to the folds in turn.
+    `plan` is what the problems share, such as the matrix and the rows' costs.
     """
     control = replace(plan.control, tol=max(plan.control.tol, _FOLD_TOL), measure_always=False)
     # `sample=None` asks for no standard errors.
@@ -51,12 +49,11 @@ def cross_fits(
     # Drop the final fit's start and its early stopping, which depend on the rows that a fold holds
     # out.
     problems = [problem._replace(start=None, validation=None) for problem in problems]
-    for fold in range(min(_N_FOLDS, len(order))):
-        held = order[fold::_N_FOLDS]
+    for held in folds:
         costs = plan.costs.copy()
         costs[held] = 0
         if not costs.any():
-            raise ValueError("probability=True needs more than one row.")
+            raise ValueError("probability=True and threshold need more than one row or group.")
         # [0] is the solutions, without the report. A bare `Monitor` shows no progress.
         yield held, solve_all(plan._replace(costs=costs), problems, threads, Monitor())[0]
 

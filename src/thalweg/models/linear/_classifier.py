@@ -13,21 +13,24 @@ of them for each class. A label's *code* is its position in `classes_`.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from thalweg._runtime._checks import check_choice
+from thalweg._runtime._checks import as_seed, check_choice
 from thalweg._runtime._memory import check_pairs_memory
 from thalweg._runtime._types import Array
 from thalweg.base import _labels as labels
 from thalweg.base import _settings as settings
 from thalweg.base._classifier import Classifier
+from thalweg.base._coefficients import dense_coef, side_by_side
 from thalweg.base._estimator import Fit, estimator_dataclass
-from thalweg.base._rows import Rows, shuffled_strata
+from thalweg.base._folds import DEFAULT_FOLDS, assign_folds
+from thalweg.base._rows import Rows
+from thalweg.base._top import Top, top_in_chunks
 from thalweg.losses import Hinge, Logistic, Loss
 from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.losses._softmax import Softmax
@@ -73,6 +76,8 @@ class BaseLinearClassifier(Classifier, LinearModel):
         the scores into log-odds.
     """
 
+    _multiclass_choices: ClassVar[tuple[str, ...]] = "auto", "joint", "ovr"
+
     fit_intercept: bool = True
     probability: bool = False
     multiclass: str = "auto"
@@ -80,7 +85,7 @@ class BaseLinearClassifier(Classifier, LinearModel):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_choice("multiclass", self.multiclass, ("auto", "joint", "ovr"))
+        check_choice("multiclass", self.multiclass, self._multiclass_choices)
         if self.costs is not None and (self.multiclass == "ovr" or self._loss() != Hinge()):
             raise ValueError("costs are margins of the joint hinge: use loss='hinge', without ovr.")
 
@@ -194,14 +199,14 @@ class BaseLinearClassifier(Classifier, LinearModel):
 
     def _table(self, weights: Sequence[Array]) -> Array:
         """Stack the problems' weights, with a row for each score and the intercept last in it."""
-        return np.vstack([part.T for part in weights])
+        return side_by_side(weights).T
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         """Set `coef_` and `intercept_` from each problem's weights, and drop any calibration."""
         table = self._table(weights)
         if self._is_binary and len(table) == 2:  # Of a joint fit, only the difference matters.
             table = np.diff(table, axis=0)
-        self.coef_ = np.ascontiguousarray(table[:, :-1])
+        self.coef_ = np.asfortranarray(table[:, :-1])
         self.intercept_ = table[:, -1].copy()
         self.calibration_: Array | None = None
 
@@ -210,7 +215,7 @@ class BaseLinearClassifier(Classifier, LinearModel):
 
         A joint fit of two classes kept only their difference d, so it gets the columns -d/2, d/2.
         """
-        table = np.column_stack([self.coef_, self.intercept_])
+        table = np.column_stack([dense_coef(self.coef_), self.intercept_])
         if getattr(self, "multiclass_", "ovr") == "ovr":
             return list(table)
         return [table.T * [-0.5, 0.5] if self._is_binary else table.T]
@@ -224,7 +229,8 @@ class BaseLinearClassifier(Classifier, LinearModel):
 
     def _check_loaded(self) -> None:
         """Refuse a model file with an unknown `multiclass_` or `multilabel_`."""
-        check_choice("multiclass_", getattr(self, "multiclass_", self.multiclass), ("joint", "ovr"))
+        fitted = getattr(self, "multiclass_", self.multiclass)
+        check_choice("multiclass_", fitted, self._multiclass_choices[1:])  # Not "auto".
         check_choice("multilabel_", self._multilabel, (None, "indicator", "sets"))
         super()._check_loaded()
 
@@ -239,13 +245,9 @@ class BaseLinearClassifier(Classifier, LinearModel):
         if not self._is_calibrated:
             return
         rows = fit.rows
-        plan, problem_list = problems
-        model = self._without_encoding()  # A copy, which takes the encoded `rows.X`.
-        # The indices of the rows with any weight, class by class.
-        order = shuffled_strata(self._strata(rows), rows.weights, plan.seed)
+        order = np.flatnonzero(rows.weights)
         scores = np.empty((len(rows.weights), len(self.coef_)))
-        for held, solutions in calibration.cross_fits(plan, problem_list, order, fit.threads):
-            model._set_solutions(solutions)
+        for held, model in self._cross_fitted(fit, problems):
             scores[held] = model._scores(rows.take(held).X)
 
         weights = np.ones(len(order)) if rows.sample_weight is None else rows.sample_weight[order]
@@ -257,6 +259,24 @@ class BaseLinearClassifier(Classifier, LinearModel):
             positive = self._signs(rows.y, k)[order] > 0
             sigmoids.append(calibration.fit_sigmoid(column, positive, weights, fit.threads))
         self.calibration_ = np.column_stack(sigmoids)
+
+    def _top_scores(self, X: Any, k: int) -> Top:
+        """Return each row's k highest scores x·w + b, for encoded features."""
+        return top_in_chunks(self._scores, X, len(self.classes_), k)
+
+    def _held_out_folds(self, rows: Rows) -> list[Array]:
+        """Return the indices of each of five folds' rows, for out-of-fold scores."""
+        folds = assign_folds(rows, self._strata(rows), DEFAULT_FOLDS, as_seed(self.random_state))
+        held = (np.flatnonzero((folds == k) & (rows.weights > 0)) for k in range(DEFAULT_FOLDS))
+        return [each for each in held if len(each)]
+
+    def _cross_fitted(self, fit: Fit[Matrix], problems: Problems) -> Iterator[tuple[Array, Self]]:
+        """Yield each fold's rows, and a model of the encoded features that has not seen them."""
+        model = self._without_encoding()
+        folds = self._held_out_folds(fit.rows)
+        for held, solutions in calibration.cross_fits(*problems, folds, fit.threads):
+            model._set_solutions(solutions)
+            yield held, model
 
     def _log_probabilities(self, scores: Array) -> Array:
         """Return `predict_log_proba`: the log sigmoid or softmax of the calibrated scores."""

@@ -1,7 +1,7 @@
 """`LinearClassifier`: logistic regression, linear SVMs and related models.
 
-The fit is inherited. This file adds `partial_fit`, and tells `summary`, the table of coefficients
-and their standard errors, when it applies and what to call its rows.
+The fit is inherited. This file adds the labels' thresholds and `partial_fit`, and tells `summary`,
+the table of coefficients and their standard errors, when it applies and what to call its rows.
 """
 
 from dataclasses import field
@@ -11,21 +11,27 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
+from thalweg._runtime._checks import check_choice
 from thalweg._runtime._public import public
+from thalweg._runtime._types import Array
 from thalweg.backends._devices import is_gpu, is_tensor, unsupported_on_device
 from thalweg.base import _labels as labels
-from thalweg.base._estimator import estimator_dataclass
+from thalweg.base._estimator import Fit, estimator_dataclass
 from thalweg.base._rollback import rolled_back_on_error
 from thalweg.base._rows import Rows
 from thalweg.losses import Loss
-from thalweg.models.linear._classifier import BaseLinearClassifier
+from thalweg.models.linear import _thresholds
 from thalweg.models.linear._streaming import learn_chunk, stream_solver
 from thalweg.models.linear._summary import SummaryMixin
+from thalweg.models.linear.label_tree._steps import LabelTreeSteps
+
+# A threshold is chosen among so many of each row's best labels, plus thrice the mean of true ones.
+_LEAST_CANDIDATES = 10
 
 
 @public("thalweg")
 @estimator_dataclass
-class LinearClassifier(BaseLinearClassifier, SummaryMixin):
+class LinearClassifier(LabelTreeSteps, SummaryMixin):
     """A linear model of two or more classes, such as logistic regression or a linear SVM.
 
     It minimises
@@ -43,9 +49,23 @@ class LinearClassifier(BaseLinearClassifier, SummaryMixin):
     solver : str or Solver
         "auto" chooses by the loss, the penalty and the data. Otherwise, a name such as "lbfgs",
         "saga" or "dca", or an object from `thalweg.solvers`.
+    multiclass : {"auto", "joint", "ovr", "tree"}
+        "joint" fits the multinomial logistic loss or Crammer and Singer's hinge. "ovr" fits each
+        class against the rest. "auto" is joint for "logistic" or with `costs`. "tree" fits a tree
+        of labels, which is far smaller and faster if there are thousands.
+    threshold : {"micro_f1", "macro_f1", "f1"} or None
+        With several labels a row, the metric for which to choose the score that a label needs to be
+        predicted, from five more fits. "f1" serves both alike. With None, that score is 0.
     device : str, torch.device or None
         "cuda", "cuda:1" or the like to fit on a GPU, or "cpu". None follows X, which may be a dense
         or sparse tensor. Attributes and predictions are NumPy arrays either way.
+
+    Attributes
+    ----------
+    multiclass_ : {"joint", "ovr", "tree"}
+        How the classes were fitted.
+    threshold_ : ndarray of shape (n_classes,) or None
+        If `threshold` chose them, each label's threshold on its score x·w + b.
 
     Examples
     --------
@@ -76,7 +96,52 @@ class LinearClassifier(BaseLinearClassifier, SummaryMixin):
     _supports_devices = True  # X may be a PyTorch tensor, and the fit may run on a GPU.
 
     loss: str | Loss = field(default="logistic", kw_only=False)
+    threshold: str | None = None
     device: Any = None
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("threshold", self.threshold, (*_thresholds.METRICS, None))
+
+    def _host_only_settings(self) -> dict[str, bool]:
+        return super()._host_only_settings() | {"threshold": self.threshold is not None}
+
+    def _read_targets(self, rows: Rows, training: bool) -> Rows:
+        checked = super()._read_targets(rows, training)
+        if training:
+            self.threshold_: Array | None = None
+            if self.threshold is not None and not self.multilabel_:
+                raise ValueError("threshold applies only to several labels a row.")
+        return checked
+
+    def _store(self, fit: Fit[Any], problems: Any, result: Any) -> None:
+        """End a fit, and then choose any thresholds by out-of-fold scores of the training rows."""
+        super()._store(fit, problems, result)
+        if self.threshold is None:
+            return
+        rows = fit.rows
+        labels = rows.y.tocsr()
+        k = min(_LEAST_CANDIDATES + 3 * labels.nnz // labels.shape[0], len(self.classes_))
+        parts = []
+        is_held = np.zeros(len(rows.weights))
+        for held, model in self._cross_fitted(fit, problems):
+            codes, scores = model._top_scores(rows._replace(y=None).take(held).X, k)
+            is_true = labels[held[:, None], codes].toarray()
+            parts.append([codes, scores, is_true, rows.weights[held].repeat(k)])
+            is_held[held] = 1
+        fields = (np.concatenate(field, axis=None) for field in zip(*parts, strict=True))
+        self.threshold_ = _thresholds.choose_thresholds(
+            _thresholds.Candidates(*fields),
+            (is_held * rows.weights) @ labels,
+            rows.weights @ labels,
+            self.threshold,
+        )
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = super()._shapes()
+        if getattr(self, "threshold_", None) is not None:
+            shapes["threshold_"] = self.classes_.shape
+        return shapes
 
     @available_if(lambda self: stream_solver(self.solver))
     @rolled_back_on_error
@@ -114,6 +179,8 @@ class LinearClassifier(BaseLinearClassifier, SummaryMixin):
         """
         if is_tensor(X) or is_gpu(self.device):
             raise unsupported_on_device("a stream by partial_fit")
+        if self.multiclass == "tree" or self._is_tree:
+            raise ValueError("A tree of labels cannot learn from a stream: use fit.")
         if self._is_calibrated:
             raise ValueError(
                 "A stream cannot be calibrated: use fit, or the logistic loss without class_weight."

@@ -39,13 +39,14 @@ from thalweg._runtime._types import Array
 from thalweg.backends._devices import is_gpu
 from thalweg.backends._partitioned import is_partitioned
 from thalweg.base import _settings as settings
+from thalweg.base._coefficients import linear_scores
 from thalweg.base._estimator import Fit, estimator_dataclass
-from thalweg.base._features import TabularEstimator, linear_scores
-from thalweg.base._folds import DEFAULT_FOLDS, Split, check_folds
+from thalweg.base._features import TabularEstimator
+from thalweg.base._folds import Split, check_folds, enough_splits
 from thalweg.base._monitor import Monitor
 from thalweg.base._partitioned_features import partitioned_scores
 from thalweg.base._rows import Rows
-from thalweg.base._search_for_c import CRange, Fold, search_for_C, searching
+from thalweg.base._search_for_c import CRange, Fold, loosely_at_first, search_for_C, searching
 from thalweg.base._supervised import Supervised
 from thalweg.losses import Custom, Loss
 from thalweg.matrix._matrix import Matrix
@@ -74,8 +75,9 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
     penalty : {"l2", "l1", "elasticnet"}, Penalty or None
         R(w): "l2" is ½‖w‖², "l1" is ‖w‖₁, and "elasticnet" mixes them. An object from
         `thalweg.penalties` will also do.
-    C : float or "auto"
+    C : float, "auto" or "auto-1se"
         The weight of the summed loss against the penalty. "auto" chooses it by cross-validation.
+        "auto-1se" takes the least C, and so the sparsest model, within a standard error of that.
     l1_ratio : float
         The share of ‖w‖₁ in "elasticnet".
     penalty_weights : array-like of shape (n_features,) or None
@@ -83,9 +85,10 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
     bounds : tuple, list of pairs, scipy.optimize.Bounds or None
         Limits on `coef_`, as (lower, upper). Each side is a number, None, or an array with an entry
         for each feature. SciPy's two forms will also do.
-    cv : int, splitter or iterable
+    cv : int, splitter, iterable or None
         For C="auto": a number of shuffled folds, which a classifier stratifies, a scikit-learn
-        splitter, or pairs of training and held-out rows.
+        splitter, or pairs of training and held-out rows. None is five folds, of which "auto" fits
+        only as many as hold out 4,000 rows, and at least two.
     tol : float
         Stop once f - f* is at most tol·min(f, f_null - f), where f is the objective, f* its
         minimum, and f_null its value for the best model with w = 0.
@@ -107,7 +110,7 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
     l1_ratio: float = 0.5
     penalty_weights: Any = None
     bounds: Any = None
-    cv: Any = DEFAULT_FOLDS
+    cv: Any = None
 
     # What a subclass supplies.
 
@@ -173,12 +176,24 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
         # The folds get their own `control`, and `expired()` tells when the search must end.
         with searching(fit.control) as (control, expired):
             splits = self._splits(self.cv, fit.rows)
-            folds, problems = zip(*(self._fold(fit, each, control) for each in splits), strict=True)
-            plan, first_fold = problems[0]
-            span = self._C_range(plan, first_fold, fit.threads)
+            if self.cv is None and self.C == "auto":  # A standard error needs all the folds.
+                splits = enough_splits(splits)
+            folds, span = self._folds_and_range(fit, splits, control)
             # The default held-out loss is smooth in C, whereas a user's scorer may not be.
-            found = search_for_C(folds, span, self.scoring is None, fit.threads, expired)
+            found = search_for_C(folds, span, self.scoring is None, fit.threads, expired, self.C)
         self.C_, fits, self.Cs_, self.cv_scores_ = found  # `fits` has each fold's solutions.
+        return self._start_from_folds(fits)
+
+    def _folds_and_range(
+        self, fit: Fit[Matrix], splits: list[Split], control: Control
+    ) -> tuple[Sequence[Fold], CRange]:
+        """Return what fits and scores each fold at any C, and where the search is to begin."""
+        folds, problems = zip(*(self._fold(fit, each, control) for each in splits), strict=True)
+        plan, first_fold = problems[0]
+        return folds, self._C_range(plan, first_fold, fit.threads)
+
+    def _start_from_folds(self, fits: Sequence[Any]) -> list[Solution] | None:
+        """Return the mean of the folds' weights for each problem."""
         start = []
         for by_fold in zip(*fits, strict=True):  # One problem's solutions in all folds.
             mean = np.mean([solution.weights for solution in by_fold], axis=0)
@@ -369,9 +384,12 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
         training = rows._replace(weights=rows.weights * split.counts)  # Held-out rows count 0.
         plan, problems = model._linear_problems(fit.data, training, control)
 
-        def fit_and_score(C: float, starts: list[Solution] | None) -> tuple[float, list[Solution]]:
+        def solve_and_score(
+            C: float, starts: list[Solution] | None, tol: float
+        ) -> tuple[float, list[Solution]]:
             """Return the validation score at this C, where higher is better, and the solutions."""
-            plan_at_C = plan._replace(costs=settings.row_costs(C, plan.costs))
+            costs = settings.row_costs(C, plan.costs)
+            plan_at_C = plan._replace(costs=costs, control=replace(control, tol=tol))
             started = problems if starts is None else with_starts(problems, starts)
             with Threads(1) as one_thread:
                 solutions, _ = solve_all(plan_at_C, started, one_thread, Monitor())
@@ -382,7 +400,7 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
             held_out = rows._replace(X=None).take(split.held)  # X need not be copied.
             return -model._validation_loss(scores, held_out), solutions
 
-        return fit_and_score, (plan, problems)
+        return loosely_at_first(solve_and_score, control.tol), (plan, problems)
 
     def _validation(self, rows: Rows, number: int, n_problems: int) -> Validation:
         """Return the early stopping of problem `number`, by its validation score on `rows`."""
@@ -417,6 +435,10 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
         self._set_solutions(solutions)
         self._duals = [solution.duals for solution in solutions]
         self._stream: Any = None  # What `partial_fit` had kept belongs to the old weights.
+
+    def _lay_out_loaded(self) -> None:
+        if isinstance(self.coef_, np.ndarray):
+            self.coef_: Any = np.asfortranarray(self.coef_)
 
     def _scores(self, X: Any) -> Array:
         """Return X·coef_ᵀ, plus the intercept if there is one."""

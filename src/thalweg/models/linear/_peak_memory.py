@@ -59,7 +59,7 @@ def check_linear_fit(plan: Plan, n_problems: int, n_threads: int = 1) -> None:
         advice = "renumber the features without gaps"
         if n_scores * n_problems > 1:
             what += f" with {n_scores * n_problems:,} weights each"
-            advice = f"use fewer classes, or {advice}"
+            advice = f"use fewer classes or multiclass='tree', or {advice}"
     if at_once > 1:
         advice += ", or lower n_jobs"
     check_peak_memory(FLOAT_BYTES * n_floats, what, advice)

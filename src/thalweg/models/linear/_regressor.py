@@ -18,6 +18,7 @@ from typing import Any, Self
 import numpy as np
 
 from thalweg._runtime._types import Array
+from thalweg.base._coefficients import dense_coef, side_by_side
 from thalweg.base._estimator import estimator_dataclass
 from thalweg.base._regressor import Regressor
 from thalweg.base._rows import Rows
@@ -35,10 +36,11 @@ class BaseLinearRegressor(Regressor, LinearModel):
 
     Parameters
     ----------
-    C : float, "auto" or None
+    C : float, "auto", "auto-1se" or None
         The weight of the summed loss, in the target's own units, against the penalty. "auto"
-        chooses it by cross-validation. None stands for C = 1 on the target divided by
-        `target_scale_`, so that the target's unit does not matter.
+        chooses it by cross-validation, and "auto-1se" takes the least C within a standard error of
+        that. None stands for C = 1 on the target divided by `target_scale_`, so that the target's
+        unit does not matter.
     fit_intercept : bool
         Whether to fit the intercept b, which is never penalised.
 
@@ -126,13 +128,14 @@ class BaseLinearRegressor(Regressor, LinearModel):
 
     def _set_weights(self, weights: Sequence[Array]) -> None:
         """Set `coef_` and `intercept_` from a solved vector [w, b] for each target."""
-        table = np.reshape(weights, (*self._target_shape, -1))
-        self.coef_ = np.ascontiguousarray(table[..., :-1])
-        self.intercept_ = table[:, -1].copy() if self._target_shape else float(table[-1])
+        table = side_by_side(weights)
+        self.coef_ = table[:-1].T if self._target_shape else table[:-1, 0]
+        self.intercept_ = table[-1].copy() if self._target_shape else float(table[-1, 0])
 
     def _weights(self) -> list[Array]:
         """Return [w, b] for each target, from `coef_` and `intercept_`, for a warm start."""
-        return list(np.column_stack([np.atleast_2d(self.coef_), np.ravel(self.intercept_)]))
+        coef = np.atleast_2d(dense_coef(self.coef_))
+        return list(np.column_stack([coef, np.ravel(self.intercept_)]))
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         """When a model file is loaded: check its link, and give the shapes its arrays must have."""

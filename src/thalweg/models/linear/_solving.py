@@ -62,7 +62,7 @@ def solve_all(
             first = problems[0].objective(plan, Threads(1))
             width, patience = arrange(first, len(problems), threads.count)
         if width:
-            solutions = _iwidth(plan, problems, width, patience, threads, monitor)
+            solutions = _in_stacks(plan, problems, width, patience, threads, monitor)
         else:
             solutions = _one_by_one(plan, problems, threads, monitor)
     return solutions, monitor.report([each.report for each in solutions if each.report])
@@ -77,7 +77,7 @@ def _one_by_one(
     return _side_by_side(plan, fits, threads)
 
 
-def _iwidth(
+def _in_stacks(
     plan: Plan,
     problems: Sequence[Problem],
     width: int,

@@ -72,7 +72,7 @@ def learn_chunk(
     """
     check_positive("n_rows", n_rows, whole=True, optional=True)
     model._check_settings()
-    if model.C != "auto":
+    if not isinstance(model.C, str):
         model.C_ = float(cast(float, model.C))
     elif not hasattr(model, "C_"):
         raise ValueError("A stream cannot choose C: give a number, or fit a first chunk.")

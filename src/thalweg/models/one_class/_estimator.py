@@ -26,8 +26,9 @@ from thalweg._runtime._checks import as_seed, check_fraction
 from thalweg._runtime._public import public
 from thalweg._runtime._types import Array
 from thalweg.base import _settings as settings
+from thalweg.base._coefficients import linear_scores
 from thalweg.base._estimator import Fit, estimator_dataclass
-from thalweg.base._features import TabularEstimator, linear_scores
+from thalweg.base._features import TabularEstimator
 from thalweg.base._monitor import Monitor
 from thalweg.base._rows import Rows
 from thalweg.losses import Quantile

@@ -223,7 +223,7 @@ class LinearRanker(LinearModel):
     def _splits(self, cv: Any, rows: Rows) -> list[Split]:
         """Make folds of whole queries. If there is only one query, its rows are split."""
         queries = rows.extra if rows.extra.any() else None
-        return make_splits(cv, rows, as_seed(self.random_state), groups=queries)
+        return make_splits(cv, rows._replace(groups=queries), as_seed(self.random_state))
 
     def _scorer(self) -> Callable[..., float]:
         """Return the metric that `scoring` stands for."""

@@ -140,6 +140,8 @@ class FactorModel(RatingModel[FactorObjective, Iterate, Factors]):
         Training rows define `users_`, `items_` and `levels_`. In a validation set, an id that is
         not among them gets the position -1.
         """
+        if given.groups is not None:
+            raise ValueError("A model of ratings holds out single ratings, and takes no groups.")
         # The inherited `_ratings` encodes a validation set by the ids and levels of training.
         users, items, y, weights = self._learn_ids(given) if training else self._ratings(given)
         return Rows(np.stack([users, items]).T, y, weights)

@@ -258,7 +258,8 @@ class SequenceTagger(ChainModel[Chains | PartitionedChains, Iterate, Array]):
             folds = [self._fold(fit.rows, fit.data.tags, split, control) for split in splits]
             # The log-likelihood, unlike accuracy, is smooth in C.
             is_smooth = folds[0].score is None
-            found = search_for_C(folds, folds[0].C_range(), is_smooth, fit.threads, expired)
+            span = folds[0].C_range()
+            found = search_for_C(folds, span, is_smooth, fit.threads, expired, self.C_)
         self.C_, _, self.Cs_, self.cv_scores_ = found  # The folds' weights are dropped.
 
     def _build_problems(self, fit: Fit, start: Array | None, previous: Self | None) -> Iterate:

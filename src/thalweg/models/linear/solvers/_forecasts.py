@@ -16,6 +16,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from thalweg.losses._tweedie import LogLinkLoss
 from thalweg.matrix._dense import DenseMatrix
 from thalweg.matrix._matrix import BLAS_FLOP_COST, Matrix
 from thalweg.models.linear.objective._costs import (
@@ -76,6 +77,7 @@ _SHUFFLED_READING = 1.5  # Rows in random order take so much longer than rows in
 _STRIDED_READING = 10.0  # So do the rows of an array whose columns are contiguous.
 _ROW_BY_ROW = 2.0  # With several scores, a dense row at a time is so much slower than a panel.
 _DUAL_STEP_COST = 50  # For each score.
+_DEVIANCE_STEP_COST = 500  # Under a log link, the step is a search with several exponentials.
 _EPOCH_OVERHEAD = 1.5e5
 # On a stack of problems, the reading takes so many products with one vector, and a step this long.
 _STACKED_READING = 4.0
@@ -139,7 +141,8 @@ def epoch_passes(f: LinearObjective) -> float:
     reading = _STRIDED_READING if _is_strided(X) else _SHUFFLED_READING
     if isinstance(X, DenseMatrix) and f.n_scores > 1:
         reading *= _ROW_BY_ROW
-    steps = _DUAL_STEP_COST * f.n_terms * f.n_scores
+    step = _DEVIANCE_STEP_COST if isinstance(f.loss, LogLinkLoss) else _DUAL_STEP_COST
+    steps = step * f.n_terms * f.n_scores
     return reading + steps / product_cost(f)
 
 

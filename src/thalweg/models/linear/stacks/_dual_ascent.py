@@ -107,9 +107,10 @@ class StackCriterion(StoppingCriterion):
 
     certified = True
 
-    def __init__(self, f: LinearObjective, nulls: Sequence[NullModel], tol: float) -> None:
+    def __init__(self, plan: Plan, f: LinearObjective, nulls: Sequence[NullModel]) -> None:
+        self._plan = plan
         self._f = f
-        self._tol = tol
+        self._tol = plan.control.tol
         self._is_open = cast(Stacked, f.loss).is_open
         intercepts, null_values = np.array(nulls).T
         null = np.zeros(f.shape)
@@ -120,7 +121,7 @@ class StackCriterion(StoppingCriterion):
         self.duals: list[Array | None] = [None] * len(nulls)
         self._bounds = np.zeros(len(nulls))
         self._hidden = np.zeros(len(nulls))  # How far each value may lie below the true one.
-        self.proof = Proof(null_values.copy(), null_values, null_values)
+        self.proof = Proof(null_values.copy(), null_values, null_values, np.zeros(len(nulls)))
         self._level: float | None = None  # The guess at which the next proof should succeed.
         self._milestone = math.inf
 
@@ -136,7 +137,8 @@ class StackCriterion(StoppingCriterion):
         f = self._f
         w = iterate.point.w.reshape(f.shape)
         dual = None if iterate.dual is None else iterate.dual.per_block[0]
-        values, bounds, hidden = prove(f, w, dual)
+        f.counter.count(2)
+        values, hidden, bounds, *_ = prove(self._plan, f.rows.targets, w, dual)
         best = self.proof.values
         for k in np.flatnonzero(self._is_open):
             if values[k] + hidden[k] < best[k] + self._hidden[k]:

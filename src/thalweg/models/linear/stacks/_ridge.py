@@ -30,7 +30,7 @@ from thalweg.models.linear._problems import Plan, Problem, TargetColumn
 from thalweg.models.linear.objective._costs import cholesky_cost
 from thalweg.models.linear.objective._rounding import summation_error
 from thalweg.models.linear.solvers._auto import EXACT_TOL
-from thalweg.models.linear.stacks._stack import Proof, prove, stacked_objective
+from thalweg.models.linear.stacks._stack import Proof, prove
 from thalweg.optim._objective import MAX_HESSIAN_SIZE
 
 # An iterative method takes at least so many products with X for a target, and this long in the
@@ -38,6 +38,7 @@ from thalweg.optim._objective import MAX_HESSIAN_SIZE
 _LEAST_PRODUCTS = 20
 _OVERHEAD = 1e6
 _FREE_ENTRIES = 2**20  # The factored matrix, and the targets at hand, may be this large for any X.
+_MOST_TRACE = 1e8  # The trace of G bounds the condition number.
 _CACHED_TARGETS = 2**16
 
 
@@ -56,8 +57,12 @@ def is_worth_factoring(plan: Plan, n_problems: int) -> bool:
         return False
     X = plan.X
     is_wide = _is_wide(X)
-    if n_problems == 1 and (is_wide or plan.control.tol < EXACT_TOL):
-        return False  # Alone, it has a choice of methods in the rows' span, and QR for exactness.
+    if n_problems == 1 and is_wide:  # Alone, it has a choice of methods in the rows' span.
+        return False
+    # A tight tolerance asks for exact weights, which QR may give where the normal equations cannot.
+    may_be_singular = n_problems == 1 or plan.costs @ X.squared_norms > _MOST_TRACE
+    if may_be_singular and plan.control.tol < EXACT_TOL:
+        return False
     size = X.n_rows if is_wide else X.n_columns
     forming = X.n_rows**2 * X.n_columns * BLAS_FLOP_COST if is_wide else X.gram_cost
     iterating = n_problems * (_LEAST_PRODUCTS * X.pass_cost + _OVERHEAD)
@@ -96,6 +101,10 @@ def solve_ridge(plan: Plan, problems: Sequence[Problem], threads: Threads) -> It
                 passes = 0.0
         else:
             proof = _prove_from_sums(X, gram, moments, squares, weights, means)
+            if not proof.holds(plan.control.tol).all():
+                passes += 1
+                losses = blocks.sum(_losses, *rows, blocks.scatter(targets), weights, means)
+                proof = _prove_from_sums(X, gram, moments, squares, weights, means, losses)
             weights[-1] += means
             yield Solved(numbers, weights, proof, passes + 1)
             passes = 0.0
@@ -122,17 +131,25 @@ def _is_wide(X: Matrix) -> bool:
 
 
 def _prove_from_sums(
-    X: Matrix, gram: Array, moments: Array, squares: Array, weights: Array, means: Array
+    X: Matrix,
+    gram: Array,
+    moments: Array,
+    squares: Array,
+    weights: Array,
+    means: Array,
+    losses: Array | None = None,
 ) -> Proof:
     """The values, and bounds on f - min f from the gradients g, for the centred targets.
 
     f - min f is ½gᵀH⁻¹g for the Hessian H. Eliminating b leaves a matrix that is at least the
     identity. So with the columns' means μ, that is at most ½‖g_w - μ·g_b‖² + g_b²/(4·Σc).
+
+    A loss from the sums has lost digits by cancellation, unlike the `losses` from the rows.
     """
     w = weights[:-1]
     products = gram @ weights
-    values = np.einsum("jk,jk->k", weights, products - 2 * moments) + squares
-    values += np.einsum("jk,jk->k", w, w) / 2
+    from_sums = np.einsum("jk,jk->k", weights, products - 2 * moments) + squares
+    values = (from_sums if losses is None else losses) + np.einsum("jk,jk->k", w, w) / 2
     gradients = 2 * (products - moments)
     gradients[:-1] += w
 
@@ -142,7 +159,12 @@ def _prove_from_sums(
     column_norms = np.sqrt(gram.diagonal())
     sizes = column_norms @ np.abs(weights) + np.sqrt(squares)
     errors = 4 * precision * sizes  # Of a gradient's entry, over its column's norm.
-    gaps = 2 * precision * (sizes**2 + np.abs(values))
+    if losses is None:
+        gaps = 2 * precision * (sizes**2 + np.abs(values))
+    else:
+        by_root = summation_error(X.n_columns) * sizes  # The error of the losses' roots.
+        gaps = 2 * precision * values + by_root * (2 * np.sqrt(losses) + by_root)
+    allowances = gaps.copy()
     if X.constant:
         total_cost = gram[-1, -1]
         gradients[:-1] -= np.outer(gram[:-1, -1] / total_cost, gradients[-1])
@@ -151,7 +173,7 @@ def _prove_from_sums(
         by_intercept = np.abs(gradients[-1]) + errors * column_norms[-1] + 2 * total_cost * shifts
         gaps += by_intercept**2 / (4 * total_cost)
     lengths = np.linalg.norm(gradients[:-1], axis=0) + errors * np.linalg.norm(column_norms[:-1])
-    return Proof(values, gaps + lengths**2 / 2, squares)
+    return Proof(values, gaps + lengths**2 / 2, squares, allowances)
 
 
 def _expand(
@@ -162,9 +184,8 @@ def _expand(
     alpha = linalg.solve_triangular(L, in_span[:-1], trans="T", lower=True, check_finite=False)
     w = plan.X.rmatvec(np.ascontiguousarray(alpha))
     w[-1] = in_span[-1]
-    f = stacked_objective(plan, np.ascontiguousarray(targets[:, part]), in_span[-1])
-    values, bounds, hidden = prove(f, w, None)
-    return w, Proof(values, values - bounds + hidden, null_values[part])
+    bounds = prove(plan, np.ascontiguousarray(targets[:, part]), w, None)
+    return w, bounds.proof(null_values[part])
 
 
 # The tasks below run on each block of rows.
@@ -187,3 +208,13 @@ def _moments(X: Matrix, costs: Array, targets: Array, means: Array) -> tuple[Arr
         # A vector has faster kernels than a table of one column.
         moments += as_2d(X[rows].rmatvec(weighted[:, 0] if len(means) == 1 else weighted))
     return moments, squares
+
+
+@reads_rows
+def _losses(X: Matrix, costs: Array, targets: Array, weights: Array, means: Array) -> Array:
+    """Σ c·(x·θ - y)², for each centred target y."""
+    totals = np.zeros(len(means))
+    for rows in slices(X.n_rows, max(_CACHED_TARGETS // len(means), 2 * X.n_columns)):
+        residuals = X[rows].matvec(np.ascontiguousarray(weights)) - (targets[rows] - means)
+        totals += costs[rows] @ np.square(residuals, out=residuals)
+    return totals

@@ -20,7 +20,7 @@ from thalweg.models.linear.stacks._dual_ascent import NullModel, StackCriterion,
 from thalweg.models.linear.stacks._ridge import solve_ridge
 from thalweg.models.linear.stacks._stack import Proof, stacked_objective
 from thalweg.optim._driver import solve
-from thalweg.optim._report import Progress, Reason, Report
+from thalweg.optim._report import SUCCESSES, Progress, Reason, Report
 from thalweg.optim._solver import Iterate
 from thalweg.optim.batch._newton import Newton
 
@@ -39,11 +39,11 @@ def run_ridge(
             passes += solved.passes
         proof = Proof(*map(np.concatenate, zip(*proofs, strict=True)))
         seconds = time.perf_counter() - plan.control.started
-        each = _each_progress(proof, Progress(1, seconds, passes, 0.0, 0.0, Newton.name))
+        each = each_progress(proof, Progress(1, seconds, passes, 0.0, 0.0, Newton.name))
     monitor.expect([math.inf] * len(problems))
     is_stopped = monitor.observe_several(dict(enumerate(each)))
     choice = "Chose the normal equations, which cost less than any iterations could."
-    reports = _reports(each, proof.holds(plan.control.tol), choice, "callback" * is_stopped)
+    reports = reports_on(each, proof, plan.control.tol, choice, "callback" if is_stopped else None)
     return [Solution(w, report=report) for w, report in zip(weights, reports, strict=True)]
 
 
@@ -54,25 +54,25 @@ def run_dual_ascent(
     numbers, problems, nulls = zip(*members, strict=True)
     columns = [problem.targets() for problem in problems]
     f = stacked_objective(plan, np.array(columns).T.copy(), np.array(nulls)[:, 0])
-    criterion = StackCriterion(f, nulls, plan.control.tol)
+    criterion = StackCriterion(plan, f, nulls)
     start = _warm_start(f, plan, problems, columns) or Iterate(criterion.point, gap_guess=math.inf)
 
     def observe(progress: Progress) -> bool:
-        each = _each_progress(criterion.proof, progress)
+        each = each_progress(criterion.proof, progress)
         return monitor.observe_several(dict(zip(numbers, each, strict=True)))
 
     solver = StackedAscent(patience, criterion.proof.null_values)
     control = replace(plan.control, observe=observe)
     _, report = solve(solver, replace(start, seed=plan.seed), control, criterion)
 
-    is_proven = criterion.proof.holds(control.tol)
     choice = f"Chose dual ascent on {len(members)} problems at once, which share each pass."
-    limit = "" if report.reason in ("tolerance", "stalled") else report.reason
-    reports = _reports(_each_progress(criterion.proof, report.trace[-1]), is_proven, choice, limit)
+    limit = None if report.reason == "tolerance" else report.reason
+    each = each_progress(criterion.proof, report.trace[-1])
+    reports = reports_on(each, criterion.proof, control.tol, choice, limit)
     solutions = []
     for k, (table, dual) in enumerate(zip(criterion.tables, criterion.duals, strict=True)):
         duals = None
-        if dual is not None and (plan.keep_duals or not is_proven[k]):
+        if dual is not None and (plan.keep_duals or not reports[k].converged):
             duals = Duals(dual_key(plan.loss, columns[k]), dual[:, k].copy())
         solutions.append(Solution(_uncentred(plan, table[:, k]), duals, report=reports[k]))
     return solutions
@@ -103,24 +103,28 @@ def _uncentred(plan: Plan, weights: Array) -> Array:
     return copy
 
 
-def _each_progress(proof: Proof, stack: Progress) -> list[Progress]:
+def each_progress(proof: Proof, stack: Progress) -> list[Progress]:
     """The stack's progress, with each problem's own value, gap and share of the passes."""
     passes = stack.passes / len(proof.values)
     pairs = zip(proof.values.tolist(), proof.relative_gaps.tolist(), strict=True)
     return [Progress(stack.iteration, stack.seconds, passes, *pair, stack.solver) for pair in pairs]
 
 
-def _reports(each: Sequence[Progress], is_proven: Array, choice: str, limit: str) -> list[Report]:
+def reports_on(
+    each: Sequence[Progress], proof: Proof, tol: float, choice: str, limit: Reason | None = None
+) -> list[Report]:
     """A report on each problem. `limit` names what has cut the run short, if anything has."""
+    reasons = np.full(len(each), limit or "stalled", object)
+    reasons[proof.is_at_rounding(tol)] = "rounding"
+    reasons[proof.holds(tol)] = "tolerance"
     reports = []
-    for last, converged in zip(each, is_proven.tolist(), strict=True):
-        reason: Reason = "tolerance" if converged else limit or "stalled"  # type: ignore[assignment]
+    for last, reason in zip(each, reasons, strict=True):
         reports.append(
             Report(
                 objective=last.objective,
                 gap=last.gap,
                 certified=True,
-                converged=converged,
+                converged=reason in SUCCESSES,
                 reason=reason,
                 solver=last.solver,
                 n_iter=last.iteration,
