@@ -151,7 +151,8 @@ class RidgeCV(MultiOutputMixin, _RegressorSearch):
         coefs = None
         # The scores have a column for each alpha, and one row, or one for each target.
         if self.cv is None:
-            scores, coefs = self._leave_one_out_scores(data, alphas)
+            with serial_blas(), Threads(None) as threads:
+                scores, coefs = self._leave_one_out_scores(data, alphas, threads)
         else:
             path = [self._candidate(alpha=alpha) for alpha in alphas]
             scores = mean_scores(self._score_paths(data, self._folds(data), [path])[0])
@@ -169,7 +170,9 @@ class RidgeCV(MultiOutputMixin, _RegressorSearch):
             start = stack_coefficients(coef.T, intercept)
         self._refit(self._candidate(alpha=self.alpha_), data, start=start)
 
-    def _leave_one_out_scores(self, data: FitData, alphas: Array) -> tuple[Array, list[Any]]:
+    def _leave_one_out_scores(
+        self, data: FitData, alphas: Array, threads: Threads
+    ) -> tuple[Array, list[Any]]:
         """Return the scores, in one row or a row for each target, and each alpha's `coef`."""
         y = data.y.reshape(len(data.y), -1)
         weights = data.weights
@@ -189,12 +192,12 @@ class RidgeCV(MultiOutputMixin, _RegressorSearch):
         # There is an array of residuals for each alpha, with the shape of y.
         coefs = []
         for residuals, coef in leave_one_out_residuals(
-            data.X, data.matrix, y, weights, alphas, use_svd
+            data.X, data.matrix, y, weights, alphas, use_svd, threads
         ):
             coefs.append(coef)
             # The results are squared errors, or predictions if a scorer is to judge them.
             results = weights[:, None] * residuals**2 if scorer is None else y - residuals
-            scored = results[present]
+            scored = results if len(present) == len(y) else results[present]
             if scorer is None:
                 row = [-scored[:, k].mean() for k in columns]
             else:

@@ -18,10 +18,12 @@ from scipy import sparse
 
 from thalweg._runtime._cancellation import run_interruptibly, slices
 from thalweg._runtime._memory import check_memory
+from thalweg._runtime._threads import Threads
 from thalweg._runtime._types import Array
 from thalweg.matrix._blocked_linalg import eigh
 from thalweg.matrix._matrix import StoredMatrix
 from thalweg.matrix._sparse import SparseMatrix
+from thalweg.matrix._threaded import ThreadedMatrix
 
 # XV is formed in panels of rows with about so many entries, which bounds the leverages' memory.
 _PANEL_ENTRIES = 2**20
@@ -39,7 +41,13 @@ class LeftOut(NamedTuple):
 
 
 def leave_one_out_residuals(
-    X: Any, matrix: StoredMatrix, y: Array, weights: Array, alphas: Array, svd: bool
+    X: Any,
+    matrix: StoredMatrix,
+    y: Array,
+    weights: Array,
+    alphas: Array,
+    svd: bool,
+    threads: Threads,
 ) -> Iterator[LeftOut]:
     """Yield the leave-one-out residuals for each alpha. Like y, they are (n_rows, n_targets).
 
@@ -59,7 +67,7 @@ def leave_one_out_residuals(
     mean_weights = matrix.constant * weights / weights.sum()
     y = y - mean_weights @ y
     if is_tall:
-        return _primal_residuals(matrix, y, weights, mean_weights, alphas, svd)
+        return _primal_residuals(matrix, y, weights, mean_weights, alphas, svd, threads)
     # `run_interruptibly(work, f, *arguments)` calls f, and notices Ctrl-C if the work is long.
     # `pass_cost` is the work of one product of X with a vector.
     K = run_interruptibly(n_rows * matrix.pass_cost, _centred_gram, X, matrix, mean_weights)
@@ -67,16 +75,23 @@ def leave_one_out_residuals(
 
 
 def _primal_residuals(
-    X: StoredMatrix, y: Array, weights: Array, mean_weights: Array, alphas: Array, svd: bool
+    stored: StoredMatrix,
+    y: Array,
+    weights: Array,
+    mean_weights: Array,
+    alphas: Array,
+    svd: bool,
+    threads: Threads,
 ) -> Iterator[LeftOut]:
     """Yield the residuals by way of XᵀDX, for more rows than features.
 
     The centred row x has the leverage h = mean_weight + weight·Σⱼ (x·Vⱼ)² / (λⱼ + alpha), whose
     first term is due to the intercept. `matvec` and `rmatvec` multiply by X and by Xᵀ.
     """
+    X = ThreadedMatrix.over(stored, threads)
     means = X.rmatvec(mean_weights)[:-1]
     if svd:
-        scaled = np.sqrt(weights)[:, None] * (X.dense_rows(np.arange(X.n_rows)) - means)
+        scaled = np.sqrt(weights)[:, None] * (stored.dense_rows(np.arange(X.n_rows)) - means)
         # False is `full_matrices`.
         _, singular, Vt = run_interruptibly(scaled.size * X.n_columns, np.linalg.svd, scaled, False)
         eigenvalues = singular**2

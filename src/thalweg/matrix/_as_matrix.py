@@ -107,3 +107,27 @@ def used_columns(X: Any) -> tuple[Any, Array | None]:
     places = (is_used.cumsum() - 1).astype(indices.dtype)
     arrays = X.data[: X.nnz], places[indices], X.indptr
     return sparse.csr_array(arrays, (X.shape[0], places[-1] + 1)), np.flatnonzero(is_used)
+
+
+def with_singletons_merged(X: Any) -> tuple[Any, Any]:
+    """Merge the columns of a CSR matrix that only one row stores, into one for each such row.
+
+    Return the narrower matrix M, and a CSR matrix E for which X = ME. E has orthonormal rows, so
+    under the l2 penalty the optimal weights v for M give the optimal weights Eᵀv for X.
+    """
+    n_rows, width = X.shape
+    values = X.data[: X.nnz]
+    indices = X.indices[: X.nnz]
+    counts = np.bincount(indices, minlength=width)
+    shared = np.flatnonzero(counts > 1)
+    alone = np.flatnonzero((counts == 1)[indices])  # Positions among the entries.
+    rows = np.searchsorted(X.indptr, alone, side="right") - 1
+    norms = np.sqrt(np.bincount(rows, np.square(values[alone], dtype=np.float64), n_rows))
+    entries = np.append(np.ones(len(shared)), values[alone] / np.where(norms > 0, norms, 1)[rows])
+    places = (
+        np.append(np.arange(len(shared)), len(shared) + rows),
+        np.append(shared, indices[alone]),
+    )
+    E = sparse.csr_array((entries, places), (len(shared) + n_rows, width))
+    own = sparse.diags_array(norms.astype(X.dtype), format="csr")
+    return sparse.hstack([X[:, shared], own], "csr"), E

@@ -162,7 +162,7 @@ class SparseMatrix(CompressedMatrix):
         for n_rows in (head, self.n_rows):
             if len(candidates) == 0:
                 return OffsetColumns.none()
-            offsets = OffsetColumns.among(candidates, *self[0:n_rows]._extremes(candidates))
+            offsets = OffsetColumns.among(candidates, *self[0:n_rows].extremes(candidates))
             candidates = offsets.columns
         return offsets
 
@@ -263,7 +263,7 @@ class SparseMatrix(CompressedMatrix):
         largest, is_sorted = zip(*results, strict=True)
         return int(max(largest)), all(is_sorted)
 
-    def _extremes(self, columns: Array) -> tuple[Array, Array]:
+    def extremes(self, columns: Array) -> tuple[Array, Array]:
         """The least and greatest value in each of these columns, with missing entries as 0."""
         lowest = np.full(len(columns), np.inf, self.data.dtype)
         highest = -lowest

@@ -13,7 +13,8 @@ from sklearn.base import clone
 
 import thalweg as tw
 from benchmarks.many_labels import generated
-from thalweg.models.linear.label_tree import _clustering
+from thalweg.matrix._as_matrix import with_singletons_merged
+from thalweg.models.linear.label_tree import _clustering, _nodes
 
 
 @pytest.fixture(scope="module")
@@ -177,3 +178,21 @@ def test_bad_rows_are_refused_by_their_place(tagged, tree):
     X.indices[0] = 10**6
     with pytest.raises(ValueError, match="malformed"):
         tree.predict_top(X)
+
+
+def test_merging_the_columns_of_single_rows_keeps_every_weight():
+    X = sparse.random_array((30, 400), density=0.02, format="csr", rng=0)
+    X.data[:3] = 0
+    merged, expansion = with_singletons_merged(X)
+    assert merged.shape[1] < 100
+    y = np.arange(30) % 2
+    narrow, wide = (tw.LinearClassifier(tol=1e-12).fit(each, y) for each in (merged, X))
+    np.testing.assert_allclose(narrow.coef_ @ expansion, wide.coef_, atol=1e-6)
+
+
+def test_merging_changes_neither_a_trees_weights_nor_those_that_it_drops(monkeypatch):
+    X = sparse.random_array((60, 2000), density=0.01, format="csr", rng=0)
+    model = tw.LinearClassifier(multiclass="tree", C=10, tol=1e-10)
+    merged = model.fit(X, np.arange(60) % 6).coef_.toarray()
+    monkeypatch.setattr(_nodes, "_WIDE", np.inf)
+    np.testing.assert_allclose(merged, model.fit(X, np.arange(60) % 6).coef_.toarray(), atol=1e-4)

@@ -25,6 +25,7 @@ _USUAL_LEAVES = 64
 _MOST_LEAVES = 128
 _SLACK = 1.25  # A cluster may have so many times its share of the labels.
 _N_ITERATIONS = 6
+_SEEDED_LABELS = 1000
 _ROWS_PER_LABEL = 50  # A label's mean is that of a sample of about so many of its rows.
 
 
@@ -71,7 +72,10 @@ def _split(directions: Any, k: int, seed: int, threads: Threads, labels: Array) 
     points, _ = used_columns(directions[labels])
     distances = PairwiseDistances.of(points, threads)
     random = np.random.default_rng([seed, labels[0]])
-    centres = SEEDINGS["k-means++"](distances, np.ones(len(labels)), k, random)
+    # Seeding reads its points once for each centre, so it gets a sample of them.
+    sample = PairwiseDistances.of(points[:: math.ceil(len(labels) / _SEEDED_LABELS)], threads)
+    centres = SEEDINGS["k-means++"](sample, np.ones(sample.X.n_rows), k, random)
+    centres += sample.X.centre - distances.X.centre
     capacity = math.ceil(_SLACK * len(labels) / k)
     chosen = _assign(distances.squared(centres), capacity)
     for _ in range(_N_ITERATIONS - 1):

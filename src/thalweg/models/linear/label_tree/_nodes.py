@@ -23,14 +23,16 @@ from thalweg.base._folds import Split
 from thalweg.base._monitor import Monitor
 from thalweg.base._rows import Rows
 from thalweg.base._search_for_c import CRange, Fold
-from thalweg.matrix._as_matrix import as_matrix, is_sparse, used_columns
+from thalweg.matrix._as_matrix import as_matrix, is_sparse, used_columns, with_singletons_merged
 from thalweg.matrix._matrix import Matrix
+from thalweg.matrix._sparse import SparseMatrix
 from thalweg.models.linear._classifier import BaseLinearClassifier
 from thalweg.models.linear._peak_memory import check_linear_fit
 from thalweg.models.linear._solving import solve_all
 from thalweg.models.linear.label_tree._tree import LabelTree
 from thalweg.optim._driver import Control
 from thalweg.optim._report import Report
+from thalweg.penalties import L2
 
 # A weight of a sparse feature is dropped if it moves no training row's logit by this much. Most
 # are that small, and keeping them would make the model as large as one without a tree.
@@ -39,6 +41,7 @@ _PARENTS_PER_THREAD = 4  # With so many, each takes a thread. With fewer, each t
 # C is chosen on so many parents of leaves, or on this fraction of them if that is more.
 _LEAST_SEARCHED = 4
 _SEARCHED_SHARE = 1 / 16
+_WIDE = 4  # With so many features for each row, those that occur in just one are merged.
 
 
 class TreeData(NamedTuple):
@@ -66,6 +69,11 @@ class Family:
         X = data.X if is_whole else data.X[self.rows]
         # Centring gives every standardised column a part in the intercepts.
         self.X, self.columns = (X, None) if model._standardizer else used_columns(X)
+        # Among few rows of text, most words occur just once.
+        self.expansion = None
+        is_wide = self.columns is not None and len(self.columns) > _WIDE * len(self.rows)
+        if is_wide and isinstance(model._penalty(), L2):
+            self.X, self.expansion = with_singletons_merged(self.X)
         self.labels = labels
         self.weights = weights[self.rows]
 
@@ -143,21 +151,33 @@ def _fit_children(
     weights = table[:-1]
     is_kept = weights != 0
     if is_sparse(family.X) and not model._standardizer:
-        entries = slice(family.X.nnz)
-        largest = np.zeros(len(weights))
-        np.maximum.at(largest, family.X.indices[entries], np.abs(family.X.data[entries]))
-        is_kept = np.abs(weights) * largest[:, None] >= NEGLIGIBLE_EFFECT
+        largest = _largest_sizes(family.X)
+        is_kept = np.abs(weights) >= NEGLIGIBLE_EFFECT / largest[:, None]
     kept = np.flatnonzero(is_kept)
     columns, children = np.divmod(kept, weights.shape[1])
+    values = weights.ravel()[kept]
+    if family.expansion is not None:
+        shares = family.expansion[columns].tocoo()  # A row for each weight that is kept.
+        effects = (np.abs(values) * largest[columns])[shares.row] * shares.data**2
+        large = np.flatnonzero(effects >= NEGLIGIBLE_EFFECT)
+        values = values[shares.row[large]] * shares.data[large]
+        children = children[shares.row[large]]
+        columns = shares.col[large]
     if family.columns is not None:
         columns = family.columns[columns]
     places = children.astype(np.int32), columns.astype(np.int32)
-    values = weights.ravel()[kept].astype(np.float32)
-    coef = sparse.csr_array((values, places), (weights.shape[1], model._width))
+    coef = sparse.csr_array((values.astype(np.float32), places), (weights.shape[1], model._width))
     # Neither that nor float32 may shift all scores, as it would in a column that lies far from 0.
     centres = model._standardizer.means if model._standardizer else fit.data.centre
     shifts = centres @ (weights - is_kept * weights.astype(np.float32)) if centres.any() else 0.0
     return Fitted(coef, table[-1] + shifts, report)
+
+
+def _largest_sizes(X: Any) -> Array:
+    """The largest |x| in each column of a CSR matrix, or a tiny number for an empty column."""
+    matrix = SparseMatrix.wrap(X, False, Threads(1), centred=False)
+    lowest, highest = matrix.extremes(np.arange(X.shape[1]))
+    return np.asarray(np.maximum(np.maximum(-lowest, highest), np.finfo(np.float32).tiny))
 
 
 def _null_loss(model: BaseLinearClassifier, data: TreeData, weights: Array, parent: int) -> float:
