@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import (
+    additive,
     choices,
     clustering,
     embeddings,
@@ -146,6 +147,19 @@ def _trees(folder):
     return "performance.md", {"trees": many_labels.trees(folder)}
 
 
+def _tables(folder):
+    table = additive.quality(additive.shared_tables(folder), with_ebm=True)
+    return "performance.md", {"tables": table}
+
+
+def _other_tables(_):
+    return "performance.md", {
+        "other tables": additive.quality(additive.other_tables(), with_ebm=False),
+        "nothing to gain": additive.nothing_to_gain(),
+        "large table": additive.large(),
+    }
+
+
 def _nonlinear(folder):
     return "performance.md", {"nonlinear": report.nonlinear_table(nonlinear.contests(folder))}
 
@@ -214,6 +228,7 @@ PARTS = {
         *(_overheads, _migrating, _epochs, _ordered, _tagging, _taggers, _evaluations, _solvers),
         *(_tuning, _nonlinear, _ratings, _networks, _semi_supervised, _clustering, _disk, _cluster),
         *(_interrupts, _paths, _least_squares, _choosing_C, _one_vs_rest, _trees),
+        *(_tables, _other_tables),
     )
 }
 

@@ -90,7 +90,9 @@ def parameters(text):
     return inspect.signature(eval(f"lambda {text}: None")).parameters
 
 
-@pytest.mark.parametrize("name", ["", "losses", "penalties", "solvers", "metrics", "compat"])
+@pytest.mark.parametrize(
+    "name", ["", "losses", "penalties", "terms", "solvers", "metrics", "compat"]
+)
 def test_the_api_reference_has_every_name_and_true_signatures(name):
     module = getattr(tw, name) if name else tw
     titles = [f"`thalweg.{name}`"] if name else ["Estimators", "Functions", "What they return"]

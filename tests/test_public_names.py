@@ -14,7 +14,9 @@ NAMES = {
     "compat SequenceTagger Corpus read_sequences Path path Tuning tune "
     "KernelClassifier KernelRegressor GaussianProcessClassifier GaussianProcessRegressor "
     "FactorModel MLPClassifier MLPRegressor RBFNetworkClassifier RBFNetworkRegressor "
-    "SemiSupervisedClassifier KMeans OpenDataset open_dataset checkpoint Pruning prune",
+    "SemiSupervisedClassifier KMeans OpenDataset open_dataset checkpoint Pruning prune "
+    "Explanation terms",
+    tw.terms: "Term Linear Spline Bins Category Hashed Date Cross Rest",
     tw.compat: "LogisticRegression LinearSVC LinearSVR Ridge RidgeClassifier Lasso ElasticNet "
     "SGDClassifier SGDRegressor CRF LogisticRegressionCV RidgeCV LassoCV ElasticNetCV",
     tw.losses: "Custom Hinge Logistic Loss ModifiedHuber Squared SquaredHinge Huber Quantile "
@@ -32,7 +34,7 @@ NAMES = {
 SOLVING = "solver tol max_iter max_time warm_start n_jobs random_state verbose callback"
 STOPPING = "early_stopping validation_fraction n_iter_no_change"
 TABULAR = f"{SOLVING} {STOPPING} scoring impute standardize"
-LINEAR = f"loss {TABULAR} penalty C l1_ratio penalty_weights bounds cv"
+LINEAR = f"loss {TABULAR} penalty C l1_ratio penalty_weights bounds cv terms"
 ARGUMENTS = {
     tw.LinearClassifier: f"{LINEAR} class_weight fit_intercept probability multiclass costs "
     "threshold device",
@@ -40,7 +42,7 @@ ARGUMENTS = {
     tw.OrdinalClassifier: f"{LINEAR} class_weight form order",
     tw.LinearRanker: LINEAR,
     tw.TaxonomyClassifier: f"{LINEAR} class_weight fit_intercept probability parents",
-    tw.LinearOneClassSVM: f"nu {SOLVING} impute standardize",
+    tw.LinearOneClassSVM: f"nu {SOLVING} impute standardize terms",
     tw.SequenceTagger: f"loss {SOLVING} {STOPPING} scoring penalty C l1_ratio pairs min_count "
     "template cv",
     tw.MLPClassifier: f"loss {TABULAR} class_weight C hidden activation device",
@@ -48,8 +50,8 @@ ARGUMENTS = {
     tw.RBFNetworkClassifier: f"loss {TABULAR} class_weight C n_centers",
     tw.RBFNetworkRegressor: f"loss {TABULAR} C n_centers",
     tw.FactorModel: f"rank {SOLVING} loss {STOPPING} C bias_C order",
-    tw.SemiSupervisedClassifier: f"{TABULAR} C class_weight fit_intercept probability unlabeled "
-    "unlabeled_weight class_shares",
+    tw.SemiSupervisedClassifier: f"{TABULAR} C terms class_weight fit_intercept probability "
+    "unlabeled unlabeled_weight class_shares",
     tw.KMeans: f"n_clusters {SOLVING} impute standardize init n_init",
     tw.tune: "estimator X y parameters sample_weight cv groups prior tol max_iter",
     tw.path: "estimator X y Cs fit",
@@ -74,7 +76,7 @@ MODELLING = (
     "--order --taxonomy --label-names --template --pairs --min-count --hidden --activation "
     "--centers --rank --bias-C --unlabeled --unlabeled-weight --class-shares --clusters --max-iter "
     "--max-time --scoring --threads --seed --target --weight --qid --user --item --ignore "
-    "--categorical --impute --standardize --no-standardize --json"
+    "--categorical --impute --standardize --no-standardize --json --terms --term"
 )
 FLAGS = {
     "train": f"{MODELLING} --output -o --kernel --gamma --degree --landmarks --starts --nu "
@@ -86,7 +88,7 @@ FLAGS = {
     "evaluate": f"{READING} --target --offset --qid --memory --json",
     "prune": "--output -o --threshold --float32 --no-float32 --target --offset --encoding "
     "--index-base --json",
-    "inspect": "--top --json",
+    "inspect": "--top --plot --json",
     "warmup": "",
     "liblinear": "",
 }

@@ -1,7 +1,7 @@
 """Train models by minimising R(w) + C·Σ loss, fast and with a proof of how close the fit came.
 
-The public names are those in `__all__` here and in `losses`, `penalties`, `solvers`, `metrics` and
-`compat`. Any module whose name starts with an underscore is internal.
+The public names are those in `__all__` here and in `losses`, `penalties`, `terms`, `solvers`,
+`metrics` and `compat`. Any module whose name starts with an underscore is internal.
 """
 
 import importlib
@@ -13,8 +13,9 @@ from thalweg._version import __version__ as __version__
 from thalweg.models import _registry
 
 if TYPE_CHECKING:  # For type checkers and editors, which cannot follow `__getattr__`.
-    from thalweg import compat, losses, metrics, penalties, solvers
+    from thalweg import compat, losses, metrics, penalties, solvers, terms
     from thalweg.backends._datasets import OpenDataset, open_dataset
+    from thalweg.base._with_terms import Explanation
     from thalweg.formats._corpus import Corpus, read_sequences
     from thalweg.formats._libsvm import Dataset, read_libsvm
     from thalweg.models.kernel._gaussian_process import (
@@ -50,6 +51,7 @@ __all__ = [
     "Corpus",
     "Dataset",
     "DerivativeCheck",
+    "Explanation",
     "FactorModel",
     "GaussianProcessClassifier",
     "GaussianProcessRegressor",
@@ -92,6 +94,7 @@ __all__ = [
     "read_sequences",
     "save",
     "solvers",
+    "terms",
     "tune",
 ]
 
@@ -101,6 +104,7 @@ _HOMES = {
     "Corpus": "formats._corpus",
     "Dataset": "formats._libsvm",
     "DerivativeCheck": "optim.function._check_derivatives",
+    "Explanation": "base._with_terms",
     "OpenDataset": "backends._datasets",
     "Path": "workflows._path",
     "Pruning": "workflows._prune",

@@ -11,7 +11,8 @@ from sklearn.datasets import dump_svmlight_file
 import thalweg as tw
 from tests.cli.test_scaling import ok
 from tests.support import make
-from thalweg.cli import _choose_c, _samples
+from thalweg.base import _samples
+from thalweg.cli import _choose_c
 
 X, Y = make("multinomial")
 

@@ -166,7 +166,7 @@ def test_races(thalweg, line):
         ("train train.svm --task clustering --cv 3 -o m", "--cv does not apply"),
         ("train train.svm --task clustering --validation train.svm -o m", "does not apply"),
         ("train train.svm --user who -o m", "only to --task ratings"),
-        ("predict model train.svm --top 3", "only to a model of ratings"),
+        ("predict model train.svm --top 3 --scores", "only to a classifier or a model of ratings"),
         ("train short --task ratings -o m", "needs a column each"),
         ("train bad --task ratings -o m", "row 2, column '3'"),
     ],

@@ -18,8 +18,8 @@ import thalweg as tw
 from tests.cli.test_hard_inputs import refusal
 from tests.cli.test_scaling import ok
 from tests.support import make
+from thalweg.backends import _atomic
 from thalweg.cli import _earlier_predictions
-from thalweg.workflows import _atomic
 
 X, Y = make("multinomial")
 FRAME = pd.DataFrame(X).add_prefix("x")

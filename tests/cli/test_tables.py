@@ -269,14 +269,18 @@ def test_other_containers_and_encodings(thalweg, train):
         assert_is_the_clean_model()
 
 
+@pytest.mark.parametrize("cell", ["", "n/a"])
+def test_a_missing_number_has_an_effect_of_its_own(train, cell):
+    assert train(with_size(cell))[0] == 0
+    expected = tw.LinearClassifier().fit(X.assign(size=X["size"].mask(X.index == 4)), FRAME.sold)
+    assert expected.coef_.size == 6
+    assert_allclose(tw.load("m").coef_, expected.coef_, atol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (
-            with_size("n/a"),
-            "row 6, column 'size': the number is missing: fill it in, or train with",
-        ),
-        ("\n" + with_size("").replace("\n", "\n\n,\n", 1), "row 9, column 'size': the number is"),
+        ("\n" + with_size("x").replace("\n", "\n\n,\n", 1), "row 9, column 'size': 'x' is not a"),
         (with_size("12 kg"), "row 6, column 'size': '12 kg' is not a plain number"),
         (with_size("true"), "row 6, column 'size': 'true' is not a plain number"),
         (with_size("inf"), "row 6, column 'size': 'inf' is not finite"),

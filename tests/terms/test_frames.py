@@ -10,7 +10,6 @@ from sklearn.model_selection import cross_val_score
 
 import thalweg as tw
 from tests.zoo import needs
-from thalweg.formats._frames import as_frame
 from thalweg.matrix._coded_table import CodedTable
 
 RANDOM, N = np.random.default_rng(0), 120
@@ -120,15 +119,17 @@ def test_an_unseen_category_is_counted_and_adds_nothing():
         lambda columns: pd.DataFrame(columns).convert_dtypes(dtype_backend="pyarrow"),
     ],
 )
-def test_a_missing_number_is_named_unless_it_is_imputed(library):
+def test_a_missing_number_is_the_mean_and_is_marked_unless_it_is_imputed(library):
     counts = [*COLUMNS["count"][:7].tolist(), None, *COLUMNS["count"][8:].tolist()]
     frame = library(COLUMNS | {"count": counts})
-    with pytest.raises(ValueError, match="missing number, at row 7, column 'count'"):
-        tw.LinearRegressor().fit(frame, AMOUNTS)
     filled = MATRIX.copy()
     filled[7, 4] = np.delete(filled[:, 4], 7).mean()
     expected = tw.LinearRegressor().fit(filled, AMOUNTS).predict(filled)
     assert_allclose(tw.LinearRegressor(impute=True).fit(frame, AMOUNTS).predict(frame), expected)
+    model = tw.LinearRegressor().fit(frame, AMOUNTS)
+    assert model.encoding_.feature_names == [*NAMES[:5], "count=", *NAMES[5:]]
+    marked = np.insert(filled, 5, np.arange(N) == 7, axis=1)
+    assert_allclose(model.coef_, tw.LinearRegressor().fit(marked, AMOUNTS).coef_, atol=1e-9)
 
 
 def test_standardising_uses_the_training_rows_and_spares_indicators():
@@ -193,8 +194,7 @@ def test_what_cannot_be_predicted(X, message):
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (FRAME.assign(day=pd.Timestamp("2020-01-01")), "'day' holds Datetime"),
-        (FRAME.assign(day=pd.Timestamp("2020-01-01").date()), "'day' must hold numbers"),
+        (FRAME.assign(wait=pd.Timedelta("1h")), "'wait' holds Duration"),
         (FRAME.assign(size=1j), "'size' must hold numbers"),
         (FRAME.assign(size=np.nan), "'size' has no value"),
         (MATRIX, "need a table with named columns"),
@@ -221,7 +221,7 @@ def test_every_type_of_column_gives_the_same_indicators(kind):
     encoding = tw.LinearRegressor().fit(frame, np.arange(8.0), weights).encoding_
     assert encoding.categories == {"x": ["", "a", "b"]}
     with pytest.warns(UserWarning, match="such as 'c'"):
-        X = encoding.apply(as_frame(frame))
+        X = encoding.apply(frame)
     assert (X @ [1, 2, 3]).tolist() == [3, 1, 1, 2, 3, 0, 1, 2]
 
 
@@ -237,3 +237,9 @@ def test_categories_that_are_not_text_have_the_same_names_in_pandas_and_arrow():
     names = {"flag": ["False", "True"], "size": ["", "0.5", "1000000000000000", "2"]}
     for X in (frame, pa.Table.from_pandas(frame)):
         assert tw.LinearRegressor().fit(X, np.arange(4.0)).encoding_.categories == names
+
+
+@pytest.mark.parametrize("day", [pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-01").date()])
+def test_only_a_linear_model_takes_dates(day):
+    with pytest.raises(ValueError, match="'day' holds dates: convert it"):
+        tw.KernelRegressor().fit(FRAME.assign(day=day), AMOUNTS)

@@ -33,6 +33,7 @@ PRIVATE_NAMES = {
     "thalweg.optim.stochastic._finite_sum.StepState",
     "thalweg.optim.stochastic._stochastic.EpochState",
     "thalweg.terms._encoding.Encoding",
+    "thalweg.terms._plain.FittedLinear",
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

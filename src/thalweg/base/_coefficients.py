@@ -15,6 +15,7 @@ from thalweg._runtime._types import Array
 from thalweg.backends._devices import DeviceRows
 from thalweg.matrix._array_api import to_device_of, to_host
 from thalweg.matrix._as_matrix import as_dense, bad_entry_error, check_finite, is_sparse
+from thalweg.matrix._grid_table import GridTable
 
 _VECTORS_AT_ONCE = 32  # Writing them into a table's rows then fills whole cache lines.
 
@@ -56,6 +57,8 @@ def linear_scores(X: Any, coef: Any, intercept: Array | float) -> Array:
 
 def _products(X: Any, coef: Any) -> Any:
     """X·coefᵀ. X is converted to suit the weights, or else NumPy and SciPy would convert those."""
+    if isinstance(X, GridTable):
+        return X @ dense_coef(coef).T
     if coef.dtype == np.float32:
         X = X.astype(np.float32, copy=False)
     if is_sparse(coef):

@@ -2,7 +2,7 @@
 
 X has *columns*. A model has a coefficient for each *feature*. For an array the two are the same. A
 data frame's columns are found by name and *encoded*: a categorical one becomes several 0/1
-features, and missing numbers may be imputed. Features stay in the columns' own units. Standardising
+features, and a spline one for each knot. Features stay in the columns' own units. Standardising
 is a later step, which only the solver sees.
 
 To *check* rows is to validate them and put them into that form. `DeviceRows` wraps a PyTorch
@@ -10,6 +10,7 @@ tensor. A model's *score* for a row is x·w + b.
 """
 
 import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -32,25 +33,29 @@ from thalweg.backends._devices import (
 from thalweg.base._coefficients import stored_values
 from thalweg.base._estimator import Data, Estimator, Problems, Result, estimator_dataclass
 from thalweg.base._migration import STATE_VERSION, upgrade
-from thalweg.base._rows import Rows, checked_features, row_weights
+from thalweg.base._rows import Rows, check_in_memory, checked_features, row_weights
 from thalweg.formats._frames import (
-    Factor,
     Frame,
     as_frame,
     has_text_names,
-    text_columns,
     with_text_names,
     wraps_array,
 )
 from thalweg.losses import Custom
 from thalweg.matrix._as_matrix import as_coded_matrix, as_matrix
 from thalweg.matrix._coded_table import CodedTable
+from thalweg.matrix._grid_matrix import GridMatrix
+from thalweg.matrix._grid_table import GridTable
 from thalweg.matrix._matrix import Matrix
-from thalweg.terms._encoding import ColumnStatistics, Encoding
+from thalweg.terms._columns import Columns
+from thalweg.terms._encoding import Encoding
+from thalweg.terms._fitting import Needs, TermFitter
 from thalweg.terms._standardizer import Standardizer
+from thalweg.terms._statistics import ColumnStatistics
+from thalweg.terms._terms import Rest, Term
 
 NEED_NAMES = "impute and standardize need a table with named columns."
-NEEDS_FRAME = "The model encodes its columns, so X must be a frame with names."
+ALL_LINEAR: list[Term] = [Rest("linear")]
 
 
 @estimator_dataclass
@@ -60,7 +65,8 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
     Parameters
     ----------
     impute : bool
-        Whether a data frame's missing numbers are replaced by their column's mean.
+        Whether a data frame's missing numbers are just replaced by their column's mean. Otherwise
+        they also get a feature that marks them, and so an effect of their own.
     standardize : bool
         Whether a data frame's numeric columns are scaled to a mean of 0 and a standard deviation
         of 1 for the fit. A linear model without an intercept only scales them, and does not centre
@@ -73,7 +79,8 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
     feature_names_in_ : ndarray of shape (n_features_in_,)
         The names of those columns. It is set only if they are all strings.
     encoding_ : Encoding or None
-        If X was a data frame, how its columns became features, with their `feature_names`.
+        If X was a data frame or had `terms`, how its columns became features, with their
+        `feature_names`.
     index_base_ : {0, 1} or None
         The first feature index of the file that X came from, if X is as `thalweg.read_libsvm`
         returned it.
@@ -118,6 +125,21 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
     def _centres_columns(self) -> bool:
         """Whether standardising subtracts the means, which needs an intercept to absorb them."""
         return self._has_intercept
+
+    @property
+    def _terms(self) -> list[Term]:
+        """What the columns are to become."""
+        return ALL_LINEAR
+
+    @property
+    def _needs(self) -> Needs:
+        """What this model asks of the terms."""
+        return Needs(self.impute, self._columns_with_reference)
+
+    def _fit_encoding(self, statistics: ColumnStatistics, standardize: bool) -> Encoding:
+        """Return the encoding for rows with these statistics."""
+        terms = TermFitter(statistics, self._needs).fit(self._terms)
+        return Encoding(statistics.columns, terms, self.impute, standardize)
 
     def _columns_with_reference(self, categorical: list[str]) -> list[str]:
         """Return the categorical columns that have a reference level, which gets no feature."""
@@ -180,28 +202,30 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
         infinity are refused here. Otherwise that is left to whatever reads X's values next, which
         saves one reading of X. A frame of training rows may also become a `CodedTable`.
         """
+        if isinstance(X, GridTable):  # A copy of the model is scoring rows that a fit has encoded.
+            return X
         frame = as_frame(X)  # None unless X is a data frame.
         if frame is None:
             X = with_text_names(X)  # So that scikit-learn checks the order of sparse columns.
+        columns = None
         if reset:
             self.index_base_ = getattr(X, "index_base", None)  # Only `read_libsvm`'s X has one.
-            # The columns of categories are read once, to learn the encoding and to apply it.
-            factors = text_columns(frame) if frame is not None and len(frame) else {}
-            self._learn_encoding(X, frame, factors, weights)
+            columns = self._training_columns(X, frame)
+            self._learn_encoding(X, columns, weights)
         else:
             self._check_index_base(X)
         self._check_time_unit(X, reset)
 
         encoding = getattr(self, "encoding_", None)
-        if encoding is not None and frame is not None:
-            # `apply` warns of unseen categories, and `as_codes` only appends them to a list. At a
+        if encoding is not None and (frame is not None or not encoding.is_identity):
+            check_in_memory(type(self).__name__, X)
+            # `apply` warns of unseen categories, and `encode` only appends them to a list. At a
             # fit, the only unseen ones are in rows of weight 0, and need no warning.
-            X = encoding.as_codes(frame, [], factors) if reset else encoding.apply(frame)
+            X = encoding.apply(X) if columns is None else encoding.encode(columns, [])
+            if isinstance(X, GridTable):
+                return X
             if not (isinstance(X, CodedTable) and self._trains_on_codes):
                 X = checked_features(self._without_encoding(), X, reset=False, scan=scan)
-        elif encoding is not None and not encoding.is_identity:
-            # The model expands categories or imputes, which it cannot do to an array.
-            raise ValueError(NEEDS_FRAME)
         elif self._supports_devices and (is_tensor(X) or isinstance(X, DeviceRows)):
             X = validate_data(self, X, reset=reset, skip_check_array=True)
         else:
@@ -212,33 +236,38 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
         device = self.device if reset else None
         return as_device_rows(X, device) if is_tensor(X) or is_gpu(device) else X
 
-    def _learn_encoding(
-        self, X: Any, frame: Frame | None, factors: dict[str, Factor], weights: Any
-    ) -> None:
-        """Set `encoding_` from the training rows.
-
-        `frame` is X as a frame, if it is one, and `factors` are its columns of categories.
-        """
-        self.encoding_: Encoding | None = None
-        if frame is None and (self.impute or self.standardize):
+    def _training_columns(self, X: Any, frame: Frame | None) -> Columns | None:
+        """Return X's columns if they are to be encoded. `frame` is X as a frame, if it is one."""
+        if frame is not None:
+            return Columns(frame) if len(frame) else None
+        if self._terms != ALL_LINEAR:
+            check_in_memory(type(self).__name__, X)
+            return Columns.of_array(X)
+        if self.impute or self.standardize:
             raise ValueError(NEED_NAMES)
-        if frame is None or not len(frame):
+        return None
+
+    def _learn_encoding(self, X: Any, columns: Columns | None, weights: Any) -> None:
+        """Set `encoding_` from the training rows X, which have these columns."""
+        self.encoding_: Encoding | None = None
+        if columns is None:
             return
         standardize = self.standardize
         if standardize is None:
             # A frame that only wraps an array gets the same default as that array.
             standardize = self._standardizes_by_default and not wraps_array(X)
-        if weights is not None:
-            weights = row_weights(weights, len(frame))
-        statistics = ColumnStatistics.of(frame, self.impute, standardize, weights, factors)
-        # It merges the statistics of several blocks of rows. Here there is one block.
-        self.encoding_ = Encoding.of(
-            [statistics], self.impute, standardize, self._columns_with_reference
-        )
-        self.n_features_in_ = len(frame.columns)
+        statistics = ColumnStatistics.of(columns, self._terms, row_weights(weights, len(columns)))
+        self._set_encoding(self._fit_encoding(statistics, standardize), as_frame(X) is not None)
+        if not has_text_names(X):  # As in scikit-learn.
+            self.__dict__.pop("feature_names_in_", None)
+
+    def _set_encoding(self, encoding: Encoding, has_names: bool) -> None:
+        """Keep the encoding, and the number and any names of the training rows' columns."""
+        self.encoding_ = encoding if has_names else replace(encoding, by_position=True)
+        self.n_features_in_ = len(encoding.columns)
         self.__dict__.pop("feature_names_in_", None)
-        if has_text_names(X):  # As in scikit-learn.
-            self.feature_names_in_ = np.array(frame.columns, object)
+        if has_names:
+            self.feature_names_in_ = np.array(encoding.columns, object)
 
     def _check_index_base(self, X: Any) -> None:
         """Refuse X from a LIBSVM file whose guessed first index is not the training file's.
@@ -307,9 +336,20 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
     def _standardizer(self) -> Standardizer | None:
         """The map between the features' own units and the solver's, if those differ."""
         encoding = self._encoding
-        if encoding is None or encoding.scales is None:  # It has `scales` if it standardises.
+        if encoding is None or not encoding.standardize:
             return None
         return Standardizer.of(encoding, self._centres_columns)
+
+    @property
+    def _basis(self) -> Any:
+        """The `Basis` whose columns the solver sees in place of the features, or None."""
+        encoding = self._encoding
+        return encoding.basis if encoding is not None and encoding.has_basis else None
+
+    @property
+    def _n_solver_columns(self) -> int:
+        """How many weights the solver has for each score, without the intercept."""
+        return self._width if self._basis is None else len(self._basis.kept)
 
     def _standardized(self, X: Any) -> Any:
         """Return the features in the solver's units."""
@@ -320,5 +360,7 @@ class TabularEstimator(Estimator[Data, Problems, Result]):
         """Wrap features as a solver's `Matrix`, which adds a last column for the intercept."""
         if isinstance(X, DeviceRows):
             return X.matrix(self._has_intercept)
+        if isinstance(X, GridTable):
+            return GridMatrix.wrap(X, self._basis, self._has_intercept, threads)
         wrap = as_coded_matrix if self._trains_on_codes else as_matrix
         return wrap(X, self._has_intercept, threads)

@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from thalweg._runtime._types import Array
-from thalweg.terms._encoding import Encoding
 from thalweg.terms._standardizer import Standardizer
 
 STATE_VERSION = 2
@@ -30,7 +29,6 @@ def upgrade(model: BaseEstimator) -> None:
     # has `scales` if it standardised them.
     if state.get("encoding_") is None:
         return
-    model.encoding_ = Encoding(**vars(model.encoding_))  # Newer fields get their defaults.
     if model.encoding_.scales is None:
         return
 

@@ -22,12 +22,18 @@ from thalweg._runtime._checks import missing_to_nan, warn_user
 from thalweg._runtime._types import Array
 from thalweg.backends._convert import as_partitioned
 from thalweg.base._coefficients import linear_scores
-from thalweg.base._features import NEED_NAMES, NEEDS_FRAME, TabularEstimator
+from thalweg.base._features import ALL_LINEAR, NEED_NAMES, TabularEstimator
 from thalweg.base._rows import block_weights
 from thalweg.formats._frames import as_frame
 from thalweg.formats._part import Part
 from thalweg.matrix._blocks import Blocks, Sharded, reads_rows
-from thalweg.terms._encoding import ColumnStatistics, Encoding, UnseenCategories, notice_unseen
+from thalweg.matrix._grid_table import GridTable
+from thalweg.terms._columns import Columns, Unseen, notice_unseen
+from thalweg.terms._encoding import Encoding
+from thalweg.terms._statistics import SAMPLE_ROWS, ColumnStatistics
+from thalweg.terms._terms import Term
+
+_LEAST_SAMPLED = 256  # Rows from each block, however many blocks there are.
 
 
 class BlockFeatures(NamedTuple):
@@ -45,38 +51,38 @@ class BlockFeatures(NamedTuple):
 
         If the source knows its `width`, the blocks need not be read for this.
         """
-        options = model.impute, bool(model.standardize)
-        # Each block gives its `ColumnStatistics` if it is a frame, or else (width, index base).
-        found: list[Any] = [(width, None)] if width else blocks.sum(_describe, parts, *options)
-        vars(model).pop("feature_names_in_", None)
-        base = encoding = None
-        if isinstance(found[0], ColumnStatistics):
-            # The last argument picks the categorical columns whose reference level gets no feature.
-            encoding = Encoding.of(found, *options, model._columns_with_reference)
-            model.feature_names_in_ = np.array(encoding.columns, object)
-            width = encoding.width
-        elif any(options):
+        terms = model._terms
+        found: list[Any] = [(width, None)]
+        if not width or terms != ALL_LINEAR:
+            # Each block gives its `ColumnStatistics` if it has terms, or else (width, index base).
+            n_sampled = max(4 * SAMPLE_ROWS // len(parts.per_block), _LEAST_SAMPLED)
+            found = blocks.sum(_describe, parts, terms, min(n_sampled, SAMPLE_ROWS))
+        model.index_base_ = None
+        if isinstance(found[0][0], ColumnStatistics):
+            statistics = ColumnStatistics.pooled([each for each, _ in found])
+            encoding = model._fit_encoding(statistics, bool(model.standardize))
+            model._set_encoding(encoding, has_names=found[0][1])
+            return cls(encoding.width, None, model.encoding_)
+        if model.impute or model.standardize:
             raise ValueError(NEED_NAMES)
-        else:
-            # Take the least base, and the width that reaches the highest index of any block.
-            base = min((first for _, first in found if first is not None), default=None)
-            width = max(count + (first or 0) for count, first in found) - (base or 0)
+        # Take the least base, and the width that reaches the highest index of any block.
+        base = min((first for _, first in found if first is not None), default=None)
+        width = max(count + (first or 0) for count, first in found) - (base or 0)
+        vars(model).pop("feature_names_in_", None)
         model.index_base_ = base
-        model.encoding_ = encoding
-        model.n_features_in_ = width if encoding is None else len(encoding.columns)
-        return cls(width, base, encoding)
+        model.encoding_ = None
+        model.n_features_in_ = width
+        return cls(width, base)
 
-    def matrix(self, X: Any, unseen: list[UnseenCategories]) -> Any:
+    def matrix(self, X: Any, unseen: list[Unseen]) -> Any:
         """Return a block's features as dense or CSR floats, which may still hold NaN.
 
         Any categories that the encoding does not know are appended to `unseen`.
         """
-        frame = as_frame(X)
-        if frame is not None and self.encoding is not None:
-            X = self.encoding.apply_to_block(frame, unseen)
-        elif self.encoding is not None and not self.encoding.is_identity:
-            # The model expands categories or imputes, which it cannot do to an array.
-            raise ValueError(NEEDS_FRAME)
+        if self.encoding is not None and not (self.encoding.is_identity and as_frame(X) is None):
+            X = self.encoding.apply(X, unseen)
+            if isinstance(X, GridTable):
+                return X
         elif hasattr(X, "index_base"):
             # Shift a LIBSVM block to the model's index base, and pad or cut it to its width.
             shift = 0 if self.index_base is None else X.index_base - self.index_base
@@ -131,14 +137,17 @@ def _infer_index_base(layouts: list[tuple[int, int]], width: int) -> int | None:
 # The tasks below run on each block.
 
 
-def _describe(part: Part, impute: bool, standardize: bool) -> list[Any]:
-    """List a frame's `ColumnStatistics`, or a matrix's width and index base."""
+def _describe(part: Part, terms: list[Term], n_sampled: int) -> list[Any]:
+    """List `ColumnStatistics` and whether X has names, or else a matrix's width and index base."""
     frame = as_frame(part.X)
-    if frame is None:
+    if frame is None and terms == ALL_LINEAR:
         return [(part.X.shape[1], getattr(part.X, "index_base", None))]
+    if hasattr(part.X, "index_base"):
+        raise ValueError("terms are for a table's columns, which a LIBSVM file does not have.")
     with part.locating_errors():  # It adds the block's place to any ValueError's message.
-        weights = block_weights(part.weights, len(frame))
-        return [ColumnStatistics.of(frame, impute, standardize, weights)]
+        columns = Columns.of_array(part.X) if frame is None else Columns(frame)
+        weights = block_weights(part.weights, len(columns))
+        return [(ColumnStatistics.of(columns, terms, weights, n_sampled), frame is not None)]
 
 
 def _libsvm_layout(part: Part) -> list[tuple[int, int]]:
@@ -149,10 +158,11 @@ def _libsvm_layout(part: Part) -> list[tuple[int, int]]:
 @reads_rows
 def _scores(
     part: Part, features: BlockFeatures, coef: Array, intercept: Array | float
-) -> tuple[list[Array], int, list[UnseenCategories]]:
+) -> tuple[list[Array], int, list[Unseen]]:
     """Return the scores, the number of stored values beyond the width, and unseen categories."""
-    unseen: list[UnseenCategories] = []
+    unseen: list[Unseen] = []
     with part.locating_errors():
         X = features.matrix(part.X, unseen)
-        n_ignored = part.X.nnz - X.nnz if hasattr(part.X, "index_base") else 0
+        is_cut = hasattr(part.X, "index_base") and sparse.issparse(X)
+        n_ignored = part.X.nnz - X.nnz if is_cut else 0
         return [linear_scores(X, coef, intercept)], n_ignored, unseen

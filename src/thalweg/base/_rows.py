@@ -21,6 +21,7 @@ from thalweg._runtime._types import Array
 from thalweg.backends._devices import DeviceRows, column_to_host, needs_torch
 from thalweg.backends._partitioned import is_partitioned
 from thalweg.matrix._coded_table import without_codes
+from thalweg.matrix._grid_table import GridTable
 
 # Parts of error messages that several estimators share.
 ROUTING = "In a pipeline or in cross-validation, it needs scikit-learn's metadata routing."
@@ -81,6 +82,8 @@ def _take(part: Any, chosen: Array) -> Any:
         return part
     if isinstance(part, DeviceRows):
         return part.take(chosen)
+    if isinstance(part, GridTable):
+        return part[chosen]
     return _safe_indexing(without_codes(part), chosen)
 
 

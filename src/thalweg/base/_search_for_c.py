@@ -55,6 +55,7 @@ class CRange(NamedTuple):
 
     first: float  # Where the strongest features begin to act.
     most: float  # Where most of the features act.
+    ceiling: float = math.inf  # No greater C is tried.
 
     @classmethod
     def of(cls, loss: float, gradient: Array, n_terms: int, penalty: Penalty) -> Self:
@@ -157,7 +158,8 @@ def search_for_C(
     downward = range(-1, -1 - _MAX_STEPS_DOWN, -1)
     for powers in upward, downward:
         n_stale = 0  # Steps since the last worthwhile gain.
-        for C, gain in curve.evaluate([start * _RATIO**power for power in powers]):
+        Cs = [C for power in powers if (C := start * _RATIO**power) <= span.ceiling]
+        for C, gain in curve.evaluate(Cs):
             n_stale = 0 if gain > _MIN_GAIN * abs(curve.means[C]) else n_stale + 1
             # Going down (start > C), stop once gains cease. Going up, that may be a plateau.
             if n_stale >= patience and (start > C or curve.is_past_peak(C, n_stale, span)):
@@ -270,13 +272,13 @@ def _within_one_error(curve: _ValidationCurve, expired: Callable[[], bool]) -> f
 
     The grid is first extended down to a C that does not, and then halved twice above that one.
     """
-    at_best = np.array(curve.scores[curve.best])
-    at_best = at_best[~np.isnan(at_best)]
-    if len(at_best) < 2:
-        raise ValueError("C='auto-1se' needs at least two folds with a score, for its error.")
-    level = at_best.mean() - at_best.std(ddof=1) / math.sqrt(len(at_best))
 
     def least_good() -> float:
+        at_best = np.array(curve.scores[curve.best])  # A value tried here may become the best.
+        at_best = at_best[~np.isnan(at_best)]
+        if len(at_best) < 2:
+            raise ValueError("C='auto-1se' needs at least two folds with a score, for its error.")
+        level = at_best.mean() - at_best.std(ddof=1) / math.sqrt(len(at_best))
         return min(C for C, mean in curve.means.items() if mean >= level)
 
     for _ in range(_MAX_STEPS_DOWN):

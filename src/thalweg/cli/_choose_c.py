@@ -21,10 +21,12 @@ from thalweg.backends._datasets import OpenDataset
 from thalweg.backends._devices import is_gpu
 from thalweg.backends._partitioned import is_partitioned
 from thalweg.base._estimator import Estimator
+from thalweg.base._samples import sample_of_blocks, sample_of_rows
 from thalweg.base._settings import as_penalty
-from thalweg.cli import _samples
 from thalweg.cli._data import Data, count_rows, fit_arguments
+from thalweg.formats._part import Part
 
+_RESTORED = "max_time", "terms"  # These are saved as the user gave them.
 _LEAST_ROWS = 10  # Two for each of five folds. With fewer, the choice is noise.
 _SAMPLE_TIME_FRACTION = 0.5  # The search on a sample may take this fraction of max_time.
 
@@ -92,11 +94,9 @@ def _fit_after_sample(model: Estimator, arguments: dict[str, Any]) -> str:
     """
     started = time.perf_counter()
     max_time = model.max_time
+    given = {name: value for name, value in model.get_params().items() if name in _RESTORED}
     X = arguments["X"]
-    weights = arguments.get("sample_weight")
-    data = Data(X, arguments.get("y"), weight=weights, offset=arguments.get("offset"))
-    # About 32 MiB of rows, or all of them if they take less.
-    sample = _samples.random_rows(data, is_classifier(model), as_seed(model.random_state))
+    sample = _sample(model, arguments)
 
     trial = clone(model).set_params(device=None, verbose=False, early_stopping=False)
     if max_time is not None:
@@ -108,6 +108,8 @@ def _fit_after_sample(model: Estimator, arguments: dict[str, Any]) -> str:
     else:
         fraction = count_rows(sample.X) / count_rows(X)
         model.C = trial.C_ * math.sqrt(fraction)
+        if trial._basis is not None:  # The sample has chosen the terms' smoothness, for its own C.
+            model.set_params(C=trial.C_, terms=trial.encoding_.terms)
         origin = "cross-validation"
         if fraction < 1:
             origin += f" on a sample of {count_rows(sample.X):,} rows"
@@ -117,5 +119,18 @@ def _fit_after_sample(model: Estimator, arguments: dict[str, Any]) -> str:
         spent = time.perf_counter() - started
         model.max_time = max_time - min(spent, _SAMPLE_TIME_FRACTION * max_time)
     model.fit(**arguments)
-    model.max_time = max_time  # It is saved with the other settings.
+    model.set_params(**given)
     return origin
+
+
+def _sample(model: Estimator, arguments: dict[str, Any]) -> Data:
+    """About 32 MiB of the rows, or all of them if they take less."""
+    X = arguments["X"]
+    settings = is_classifier(model), as_seed(model.random_state)
+    if isinstance(X, OpenDataset):
+        with X._open_blocks(None) as (blocks, parts):
+            part = sample_of_blocks(blocks, parts, *settings)
+    else:
+        whole = Part("", X, *map(arguments.get, ("y", "sample_weight", "offset")))
+        part = sample_of_rows(whole, *settings)
+    return Data(part.X, part.y, weight=part.weights, offset=part.offset)

@@ -39,6 +39,7 @@ class ReadOptions:
     # Whether to predict with offsets of 0. If the offset was log(exposure), that gives the count
     # for each unit of exposure.
     zero_offset: bool = False
+    keeps_dates: bool = False  # Whether the model can learn from dates that do not recur.
 
     @classmethod
     def pop_from(cls, flags: dict[str, Any], training: bool) -> Self:

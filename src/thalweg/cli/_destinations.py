@@ -12,8 +12,8 @@ from pathlib import Path
 
 import safetensors
 
+from thalweg.backends._atomic import is_stream
 from thalweg.formats._folders import files_in, would_be_read
-from thalweg.workflows._atomic import is_stream
 
 Inputs = Sequence[str | Path | None]  # Files, folders or "-". None is for a flag not given.
 

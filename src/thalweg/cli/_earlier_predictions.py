@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from thalweg.backends._atomic import atomic_write, is_stream
 from thalweg.cli import _destinations
 from thalweg.cli._writers import OutputFormat
 from thalweg.formats._text import explain_read_errors, open_source
-from thalweg.workflows._atomic import atomic_write, is_stream
 
 RECOMMENDATION_HEADER = ["user", "item", "score"]  # Of --top, for a model of ratings.
 

@@ -83,6 +83,15 @@ TRAIN: dict[str, Flag] = {
     "degree": _option(int, "Of the poly kernel; 3."),
     "landmarks": _option(int, "Approximate the kernel on so many rows."),
     # Its objective.
+    "terms": _option(
+        Literal["linear", "additive", "pairs"],
+        "Lines, or curves, or curves and the interactions that help; linear.",
+    ),
+    "term": _option(
+        list[str],
+        "One column's term, such as age=spline, price=decreasing or hour=cyclic:24.",
+        metavar="COLUMN=KIND",
+    ),
     "loss": _option(str, "Such as logistic, hinge, squared, quantile or crf."),
     "penalty": _option(str, "l2 (the default), l1, elasticnet or none."),
     "C": _C_option("The loss's weight against the penalty; chosen."),
@@ -159,7 +168,9 @@ TRAIN: dict[str, Flag] = {
     "item": _column("Ratings: the items; the next."),
     "ignore": _option(list[str], "Columns to leave out.", metavar="A,B,C"),
     "categorical": _option(list[str], "Columns to read as text, numbers or not.", metavar="A,B,C"),
-    "impute": _option(bool, "Fill a missing number with its column's mean.", "--impute"),
+    "impute": _option(
+        bool, "Fill a missing number with the mean, and give it no effect.", "--impute"
+    ),
     "standardize": _option(
         bool, "Scale numeric columns to a deviation of 1; kernel, gp, mlp and rbf do."
     ),
@@ -243,7 +254,8 @@ PRUNE: dict[str, Flag] = {
 
 INSPECT: dict[str, Flag] = {
     "model": _MODEL,
-    "top": _option(int, "How many of the largest weights to list.", default=10, min=0),
+    "top": _option(int, "How many of the largest weights and terms to list.", default=10, min=0),
+    "plot": _file("Draw the terms, as PNG, SVG or PDF."),
     "json": TRAIN["json"],
 }
 

@@ -19,10 +19,9 @@ from thalweg.base._estimator import Estimator
 from thalweg.cli._data import Data, ReadOptions, needs_targets
 from thalweg.formats._categories import check_spellings
 from thalweg.formats._column_parser import ColumnParser, read_table_blocks
-from thalweg.formats._frames import as_frame
 from thalweg.formats._label_sets import has_label_sets, refuse_label_sets
 from thalweg.formats._schema import FEATURE_ADVICE, LABEL_ADVICE, Schema
-from thalweg.terms._encoding import UnseenCategories, notice_unseen
+from thalweg.terms._columns import Unseen, notice_unseen
 
 
 @dataclass
@@ -55,7 +54,14 @@ class TableReader:
             raise ValueError(f"A table needs --target, one of {[*cells.table.columns]!r:.300}.")
         multilabel = self._is_multilabel(cells)
         single_label = is_classifier(model) and not multilabel  # If so, the target may be text.
-        schema = Schema.of(cells, options.roles, options.ignore, options.categorical, single_label)
+        schema = Schema.of(
+            cells,
+            options.roles,
+            options.ignore,
+            options.categorical,
+            single_label,
+            options.keeps_dates,
+        )
         schema = replace(
             schema, multilabel=multilabel, text_target=schema.text_target or is_clusterer(model)
         )
@@ -82,7 +88,7 @@ class TableReader:
         model = self.model
         # The map from columns to features. It is not the text's encoding.
         encoding = getattr(model, "encoding_", None)
-        if encoding is None:
+        if encoding is None or encoding.by_position:
             raise ValueError(
                 f"{source} is a table, but the model was not trained on named columns."
             )
@@ -92,16 +98,16 @@ class TableReader:
         roles = {role: name for role, name in roles.items() if role in needed}
         if labelled and "target" not in roles and needs_targets(model):
             raise ValueError("The model does not record its target's column: give --target.")
-        is_text = {name: name in encoding.categories for name in encoding.columns}
+        is_text = {name: name in encoding.text_columns for name in encoding.used_columns}
         text_labels = any(isinstance(label, str) for label in getattr(model, "classes_", []))
         # The last argument says whether the target is read as text.
         schema = Schema(is_text, roles, text_labels or is_clusterer(model))
         if getattr(model, "multilabel_", None):
             schema = replace(schema, multilabel=True, classes=model.classes_.tolist())
         # Categories that training lacked are collected here, for one notice at the end.
-        unseen: list[UnseenCategories] = []
+        unseen: list[Unseen] = []
         for data in self._read_blocks(source, schema, self.options.budget.block_bytes):
-            yield data._replace(X=encoding.apply_to_block(as_frame(data.X), unseen))
+            yield data._replace(X=encoding.apply(data.X, unseen))
         notice_unseen(unseen)
 
     def _is_multilabel(self, cells: ColumnParser) -> bool:
@@ -138,9 +144,8 @@ class TableReader:
             # An outlier detector ignores all labels but 1 and -1, so the others may be words.
             target = cells.table.find(schema.roles["target"])
             schema = replace(schema, text_target=cells.is_text(target))
-        # With `impute`, a number may be missing. An `_ADVICE` ends the error for text among
-        # numbers.
-        X = schema.features(cells, self.model.impute, FEATURE_ADVICE if training else "")
+        # An `_ADVICE` ends the error for text among numbers.
+        X = schema.features(cells, FEATURE_ADVICE if training else "")
         advice = LABEL_ADVICE if training and is_classifier(self.model) else ""
         y = schema.column(cells, "target", self.allows_unlabelled, advice)
         columns = {

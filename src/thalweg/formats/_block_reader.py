@@ -54,7 +54,7 @@ class BlockReader:
     ignore: Sequence[str]  # Columns to leave out.
     categorical: Sequence[str]  # Columns to take for categories, whatever they hold.
     allow_text_target: bool = True  # Whether the target may be text or Boolean, as classes may.
-    allow_missing: bool = True  # Whether a numeric feature may have missing values.
+    keeps_dates: bool = False  # Whether dates are of use even if they do not recur.
     schema: "Schema | None" = None  # What each column holds. By default, the first block decides.
 
     def parts(self, files: Sequence[str], n_bytes: float, n_jobs: int | None) -> Iterator[Part]:
@@ -137,7 +137,7 @@ class BlockReader:
             # has the rows' numbers in the file. `column` gives None for a role that is not in use.
             yield Part(
                 f"the rows of {table.source} from row {table.rows[0]:,} on",
-                schema.features(parser, self.allow_missing, FEATURE_ADVICE),
+                schema.features(parser, FEATURE_ADVICE),
                 schema.column(
                     parser, "target", advice=LABEL_ADVICE if self.allow_text_target else ""
                 ),
@@ -183,6 +183,7 @@ class BlockReader:
             self.ignore,
             self.categorical,
             self.allow_text_target,
+            self.keeps_dates,
             files,
             later_blocks,
         )

@@ -4,7 +4,6 @@ Estimators use these functions to recognise a frame, and to read each of its col
 floats or as the names of categories.
 """
 
-import itertools
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -104,14 +103,6 @@ class Factor(NamedTuple):
     # None for plain text. For a categorical type, any levels whose order the user has given.
     declared: list[str] | None = None
 
-    def found_in(self, rows: Array | slice) -> list[str]:
-        """The names that occur in these rows, in the order of `levels`."""
-        occurs = np.zeros(len(self.levels), bool)
-        occurs[self.codes[rows].astype(np.intp)] = True
-        if occurs[:-1].all():  # The usual case, in which only "" may be unused.
-            return self.levels if occurs[-1] else self.levels[:-1]
-        return list(itertools.compress(self.levels, occurs.tolist()))
-
 
 def as_factor(column: Column) -> Factor:
     """Read a column as categories. Where its type allows, Python sees only the distinct values."""
@@ -134,29 +125,22 @@ def as_factor(column: Column) -> Factor:
             declared = list(dtype.categories)
         encoded = column.to_arrow().dictionary_encode()
         codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
-        return Factor(codes, [*_category_names(_as_objects(encoded.dictionary)), ""], declared)
-    return Factor(np.arange(len(column)), [*_category_names(_values(column)), ""], declared)
+        return Factor(codes, [*category_names(_as_objects(encoded.dictionary)), ""], declared)
+    if dtype.is_integer() and not column.null_count():
+        distinct, codes = np.unique(column.to_numpy(), return_inverse=True)
+        return Factor(codes, [*category_names(distinct.tolist()), ""], declared)
+    return Factor(np.arange(len(column)), [*category_names(_values(column)), ""], declared)
 
 
 def _names_of(distinct: Any) -> list[str]:
     """The names of the values in a pandas array or index."""
     names: list[str] = distinct.tolist()
-    return names if distinct.dtype.name in ("str", "string") else _category_names(names)
+    return names if distinct.dtype.name in ("str", "string") else category_names(names)
 
 
 def _as_objects(values: Any) -> list[Any]:
     """An Arrow array's values, with None for NaN too."""
     return [None if value != value else value for value in values.to_pylist()]
-
-
-def text_columns(frame: Frame) -> dict[str, Factor]:
-    """Every column that holds categories, by its name. Dates and the like are refused."""
-    schema = frame.schema.items()
-    return {
-        name: as_factor(frame.get_column(name))
-        for name, dtype in schema
-        if is_text(frame, name, dtype)
-    }
 
 
 def _values(column: Column) -> list[Any]:
@@ -168,7 +152,7 @@ def _values(column: Column) -> list[Any]:
     return [None if is_missing else value for value, is_missing in pairs]
 
 
-def _category_names(values: list[Any]) -> list[str]:
+def category_names(values: list[Any]) -> list[str]:
     """Values as text. 3.0 becomes "3", since one missing value turns integers into floats."""
     names = []
     for value in values:

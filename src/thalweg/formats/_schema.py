@@ -25,8 +25,7 @@ from thalweg.formats._label_sets import label_sets
 from thalweg.formats._table import partition_table
 from thalweg.formats._text_arrays import as_array
 
-# The ends of errors: for a missing number, and for text among a feature's or a target's numbers.
-_IMPUTE_ADVICE = ": fill it in, or train with --impute"
+# The ends of errors for text among a feature's or a target's numbers.
 FEATURE_ADVICE = ": correct it, or name the column in --categorical or --ignore"
 LABEL_ADVICE = ": correct it, or name the column in --categorical if it holds classes"
 
@@ -51,13 +50,14 @@ class Schema:
         ignore: Iterable[str],
         categorical: Iterable[str],
         allow_text_target: bool,
+        keeps_dates: bool,
         files: Sequence[str] = (),
         later: LaterBlocks = list,  # `list()` gives no further blocks.
     ) -> Self:
         """Infer the schema. A column with no role is a feature, unless it is ignored or an index.
 
         `allow_text_target` says whether the target may be text or Boolean. Otherwise it is read as
-        numbers.
+        numbers. `keeps_dates` says whether dates are of use even if they do not recur.
 
         If `parser` has only the first block of a data set, `files` lists all of its files, and
         `later` reads a few more blocks, to see whether values recur. A column that is blank in the
@@ -107,11 +107,11 @@ class Schema:
         for name in list(feature_is_text):
             if not feature_is_text[name] or name in declared or name in table.partitions:
                 continue
-            if is_time_index(parser, name, later):  # Nearly every row has a date of its own.
+            if not keeps_dates and is_time_index(parser, name, later):
                 del feature_is_text[name]
                 warn_user(
                     f"The column {name!r} is left out, since its dates do not recur. To learn "
-                    "from them, add columns such as the weekday or the number of the day."
+                    "from them, give --terms additive, or to open_dataset name it in categorical."
                 )
             else:
                 check_feature(parser, name, later)  # This refuses ids, free text and quantities.
@@ -138,11 +138,10 @@ class Schema:
         """Whether the target is text of which the user has not said that each value is a class."""
         return self.text_target and self.roles["target"] not in self.declared
 
-    def features(self, parser: ColumnParser, allow_missing: bool, advice: str) -> pa.Table:
+    def features(self, parser: ColumnParser, advice: str) -> pa.Table:
         """A table's features: floats, or dictionary arrays for text.
 
-        With `allow_missing`, a missing number becomes NaN. `advice` ends the error for text among
-        numbers.
+        A missing number becomes NaN. `advice` ends the error for text among numbers.
         """
         columns = {}
         for name, is_text in self.feature_is_text.items():
@@ -152,7 +151,7 @@ class Schema:
                 # again.
                 columns[name] = parser.texts(own_name).dictionary_encode()
             else:
-                columns[name] = parser.numbers(own_name, allow_missing, (_IMPUTE_ADVICE, advice))
+                columns[name] = parser.numbers(own_name, True, ("", advice))
         return pa.table(columns)
 
     def column(

@@ -45,7 +45,7 @@ def as_matrix(X: Any, intercept: bool, threads: Threads, streamed: bool = False)
 
 def as_coded_matrix(X: Any, intercept: bool, threads: Threads) -> StoredMatrix:
     """`as_matrix`, but keep one-hot categories as codes, in a `CodedTable` or in CSR."""
-    if isinstance(X, CodedTable) and X.codes.min() != NO_FEATURE:
+    if isinstance(X, CodedTable) and X.codes.min(initial=0) != NO_FEATURE:
         with np.errstate(all="ignore"):
             coded = CodeMatrix.wrap(X, intercept, threads)
         check_entries(X, coded.squared_norms)

@@ -5,7 +5,7 @@ has a 1 in just one of them, so that feature's index, the cell's *code*, says al
 A linear fit trains on the codes themselves. Other code asks for `csr`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,9 @@ class CodedTable:
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and of features."""
         return len(self.codes), self.width
+
+    def __getitem__(self, rows: slice | Array) -> "CodedTable":
+        return replace(self, codes=self.codes[rows], numbers=self.numbers[rows])
 
     @lazy
     def csr(self) -> Any:

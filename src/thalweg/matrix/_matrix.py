@@ -175,6 +175,11 @@ class Matrix(ABC):
     squared_norms: Array  # (n_rows,). Each row's ‖x - centre‖², without the constant.
 
     @property
+    def is_decorrelated(self) -> bool:
+        """Whether most columns are uncorrelated by construction, and differ widely in size."""
+        return False
+
+    @property
     def n_rows(self) -> int:
         return len(self.squared_norms)
 

@@ -38,6 +38,10 @@ class ThreadedMatrix(Matrix):
         return self.over(self.base.select(columns), self.threads)
 
     @property
+    def is_decorrelated(self) -> bool:
+        return self.base.is_decorrelated
+
+    @property
     def pass_cost(self) -> float:
         """About the nanoseconds that one product with a vector takes, on one core."""
         return self.base.pass_cost

@@ -13,7 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from thalweg._runtime._types import Array
+from thalweg.matrix._basis import Basis
 from thalweg.matrix._coded_table import CodedTable
+from thalweg.matrix._grid_table import GridTable
 from thalweg.terms._encoding import Encoding
 
 
@@ -40,6 +42,9 @@ class Standardizer(NamedTuple):
 
     def transform(self, X: Any) -> Any:
         """A standardised copy of the rows in float64, in the form that X has."""
+        if isinstance(X, GridTable):
+            plain = Standardizer(*(each[: X.plain.shape[1]] for each in self))
+            return replace(X, plain=plain.transform(X.plain))
         if isinstance(X, CodedTable):
             return replace(X, numbers=(X.numbers - self.means[X.places]) / self.scales[X.places])
         if isinstance(X, np.ndarray):
@@ -81,3 +86,24 @@ class Standardizer(NamedTuple):
         indices = np.tile(columns, n_rows)
         indptr = np.arange(n_rows + 1) * len(columns)
         return sparse.csr_array((data, indices, indptr), (n_rows, len(self.means)))
+
+
+class ChangeOfBasis(NamedTuple):
+    """Converts weights as a `Standardizer` does, for a solver that sees a basis's columns.
+
+    Any weights after those of the columns, such as an ordinal model's thresholds, stay as they are.
+    """
+
+    basis: Basis
+    standardizer: Standardizer
+
+    def to_original_units(self, weights: Array) -> Array:
+        """Weights for the features, from those for the basis's columns."""
+        own, others = np.split(weights, [len(self.basis.kept)])
+        return self.standardizer.to_original_units(np.concatenate([self.basis.times(own), others]))
+
+    def from_original_units(self, weights: Array) -> Array:
+        """The inverse of `to_original_units`, for weights that the basis can express."""
+        standardized = self.standardizer.from_original_units(weights)
+        own, others = np.split(standardized, [len(self.standardizer.scales)])
+        return np.concatenate([self.basis.nearest(own), others])

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import safetensors.numpy
 
 import thalweg
-from thalweg.workflows._atomic import atomic_write
+from thalweg.backends._atomic import atomic_write
 from thalweg.workflows._fingerprint import Fingerprint
 from thalweg.workflows._packing import PackedState
 

@@ -25,6 +25,7 @@ from thalweg._runtime._checks import check_between, check_positive
 from thalweg._runtime._public import public
 from thalweg._runtime._text_tables import format_table, format_tolerance
 from thalweg._runtime._types import Array
+from thalweg.backends._figures import Destination
 from thalweg.base._estimator import Estimator
 from thalweg.base._rows import Rows
 from thalweg.models.ranking._estimator import LinearRanker
@@ -32,7 +33,7 @@ from thalweg.optim._catalogue import SOLVERS, NotApplicableError, label_solvers
 from thalweg.optim._journal import use_journal
 from thalweg.optim._report import Report
 from thalweg.optim._solver import Solver
-from thalweg.workflows._plots import Destination, plot_race
+from thalweg.workflows._plots import plot_race
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -23,6 +23,7 @@ from thalweg import losses
 from thalweg._runtime._memory import check_memory
 from thalweg._runtime._public import public
 from thalweg._version import __version__
+from thalweg.backends._atomic import atomic_write
 from thalweg.backends._devices import is_device
 from thalweg.base._estimator import Estimator
 from thalweg.base._folds import DEFAULT_FOLDS
@@ -33,9 +34,9 @@ from thalweg.optim._custom import Custom as CustomSolver
 from thalweg.optim._report import Progress, Report
 from thalweg.terms._encoding import Encoding
 from thalweg.workflows import _model_values as values
-from thalweg.workflows._atomic import atomic_write
 from thalweg.workflows._model_format1 import read_format1
 from thalweg.workflows._model_values import Tensors
+from thalweg.workflows._object_types import fields_of
 
 FORMAT_VERSION = 2
 _HEADER_KEY = "thalweg"  # The header's key in the file's metadata.
@@ -188,7 +189,7 @@ def _pack_fitted(model: Estimator, tensors: Tensors) -> dict[str, Any]:
         if values.is_tensor(value):
             tensors[name] = values.as_tensor(value)
         elif name in _RECORD_ATTRIBUTES and value is not None:
-            entries[name] = values.pack_fields(name, vars(value), tensors)
+            entries[name] = values.pack_fields(name, fields_of(value), tensors)
         else:
             entries[name] = values.pack(name, value, tensors)
     return entries
@@ -239,21 +240,7 @@ def _checked_attribute(name: str, value: Any) -> Any:
         trace = tuple(Progress(*entry) for entry in value["trace"])
         return Report(**value | {"trace": trace})
     if name == "encoding_" and value is not None:
-        return _checked_encoding(Encoding(**value))
+        encoding = Encoding(**value) if "terms" in value else Encoding.from_lists(**value)
+        encoding.check()
+        return encoding
     return value
-
-
-def _checked_encoding(encoding: Encoding) -> Encoding:
-    """Check the record of how a table's columns become features."""
-    names = [encoding.columns, *encoding.categories.values()]
-    if not all(_is_list_of(each, str) and each for each in names):
-        raise ValueError("its encoding does not name its columns and categories")
-    if encoding.impute or encoding.scales is not None:
-        parts: Any = encoding.means, [] if encoding.scales is None else encoding.scales
-        if not all(_is_list_of(part, float) and not np.isnan(part).any() for part in parts):
-            raise ValueError("its encoding's means and scales are not numbers")
-    return encoding
-
-
-def _is_list_of(value: Any, cls: type) -> bool:
-    return isinstance(value, list) and all(isinstance(item, cls) for item in value)

@@ -7,6 +7,7 @@ A file names a codec by its name in the tables here and never by a module, so lo
 code. Those names are part of the file format, and must not change.
 """
 
+import dataclasses
 import datetime
 import functools
 import importlib
@@ -22,6 +23,19 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from thalweg import terms
+from thalweg.terms._plain import FittedCategory, FittedHashed, FittedLinear
+from thalweg.terms._shapes import FittedBins, FittedCross, FittedSpline
+
+_TERMS = {
+    each.name: each
+    for each in (
+        *(terms.Linear, terms.Spline, terms.Bins, terms.Category, terms.Hashed, terms.Date),
+        *(terms.Cross, terms.Rest, FittedLinear, FittedSpline, FittedBins, FittedCategory),
+        *(FittedHashed, FittedCross),
+    )
+}
 
 
 class ScalarCodec(NamedTuple):
@@ -104,6 +118,28 @@ def _split_datetime(moment: datetime.datetime) -> list[Any]:
 def _join_datetime(parts: list[Any]) -> datetime.datetime:
     text, zone, fold = parts
     return datetime.datetime.fromisoformat(text).replace(tzinfo=_join_zone(zone), fold=fold)
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """A dataclass's fields by name, without whatever it has cached."""
+    return {each.name: getattr(record, each.name) for each in dataclasses.fields(record)}
+
+
+def _split_term(term: terms.Term) -> list[Any]:
+    """A term's kind, and a dict of its fields. Its arrays become little-endian float64."""
+    fields = fields_of(term)
+    for name, value in fields.items():
+        if isinstance(value, np.ndarray):
+            fields[name] = value.astype("<f8").tobytes()
+    return [term.name, fields]
+
+
+def _join_term(parts: list[Any]) -> Any:
+    kind, fields = parts
+    for name in ("shares", "squares"):
+        if fields.get(name) is not None:
+            fields[name] = np.frombuffer(fields[name], "<f8")
+    return _TERMS[kind](**fields)
 
 
 def _pandas() -> Any:
@@ -196,6 +232,7 @@ _STANDARD_CODECS: list[Codec] = [
     _text_codec("UUID", uuid.UUID, uuid.UUID),
     _text_codec("Path", pathlib.PurePath, pathlib.Path),
     _text_codec("ip_address", (ipaddress.IPv4Address, ipaddress.IPv6Address), ipaddress.ip_address),
+    CompoundCodec("term", terms.Term, _split_term, _join_term),
     CompoundCodec("tuple", (tuple, range), tuple, tuple),
     CompoundCodec("list", list, list, list),
     CompoundCodec("frozenset", frozenset, list, frozenset),

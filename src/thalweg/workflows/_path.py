@@ -18,6 +18,7 @@ from thalweg._runtime._memory import FLOAT_BYTES, check_memory
 from thalweg._runtime._public import public
 from thalweg._runtime._types import Array
 from thalweg.backends._devices import is_gpu, is_tensor
+from thalweg.backends._figures import Destination
 from thalweg.backends._partitioned import is_partitioned
 from thalweg.base._estimator import Fit
 from thalweg.base._rows import Rows
@@ -28,7 +29,7 @@ from thalweg.models.linear._linear_model import LinearModel
 from thalweg.models.linear._linear_regressor import LinearRegressor
 from thalweg.models.linear.path._following import PathPart, can_follow, follow_path
 from thalweg.optim._report import Report
-from thalweg.workflows._plots import Destination, plot_regularisation
+from thalweg.workflows._plots import plot_regularisation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

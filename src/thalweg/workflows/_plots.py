@@ -1,25 +1,20 @@
 """Matplotlib figures of losses, solvers' paths, solver comparisons and regularisation paths.
 
-Matplotlib is imported only when a figure is made, and comes with the `plot` extra. Figures are made
-without pyplot, so no window opens and no global state changes.
-
 A solver's *suboptimality* is (f - f*) / f*, where f is its objective and f* the least one found.
 Its *trace* has the seconds and the test score, a metric on held-out rows, at each iteration.
 """
 
 import itertools
-import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from thalweg._runtime._checks import requires_extra
 from thalweg._runtime._public import public
 from thalweg._runtime._types import Array
+from thalweg.backends._figures import Destination, new_figure, save_figure
 from thalweg.base._settings import BINARY_LOSSES, as_loss
 from thalweg.losses import Custom, Loss
 from thalweg.optim._catalogue import label_solvers
@@ -27,12 +22,9 @@ from thalweg.optim._report import Progress
 from thalweg.optim._solver import Solver
 from thalweg.optim.function._constraints import as_box
 from thalweg.optim.function._minimize import as_vector, minimize
-from thalweg.workflows._atomic import atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-Destination = str | os.PathLike[str] | None  # Where to save a figure, if anywhere.
 
 _MIN_SUBOPTIMALITY = 1e-10  # Smaller ones are drawn at this level, since the axis is logarithmic.
 _MAX_WEIGHTS = 50  # More curves on a regularisation path could not be told apart.
@@ -63,7 +55,7 @@ def plot_losses(losses: Iterable[str | Loss] | None = None, path: Destination = 
     >>> [line.get_label() for line in figure.axes[0].lines]
     ['error', 'hinge', 'logistic']
     """
-    figure = _new_figure(6, 4)
+    figure = new_figure(6, 4)
     axes = figure.subplots()
     margins = np.linspace(-2, 3, 501)
     axes.plot(margins, margins <= 0, color="0.7", label="error")
@@ -77,7 +69,7 @@ def plot_losses(losses: Iterable[str | Loss] | None = None, path: Destination = 
         axes.plot(margins, loss.evaluate(margins, np.ones_like(margins))[0], dashes, label=name)
     axes.set(xlabel="margin", ylabel="loss", xlim=(-2, 3), ylim=(-0.1, 9))
     axes.legend()
-    return _save(figure, path)
+    return save_figure(figure, path)
 
 
 @public("thalweg")
@@ -115,7 +107,7 @@ def plot_paths(
     >>> len(figure.axes[0].lines)
     2
     """
-    figure = _new_figure(7, 5.5)
+    figure = new_figure(7, 5.5)
     axes = figure.subplots()
     start = as_vector("x0", x0)
     if len(start) != 2:
@@ -156,7 +148,7 @@ def plot_paths(
     axes.contour(*grid, heights, levels, colors="0.8", linewidths=0.7, zorder=0)
     axes.set(xlabel="x[0]", ylabel="x[1]")
     axes.legend()
-    return _save(figure, path)
+    return save_figure(figure, path)
 
 
 def plot_race(
@@ -166,7 +158,7 @@ def plot_race(
 
     `curves` maps a solver's name to its trace, and to (f - f*) / f* at each entry of the trace.
     """
-    figure = _new_figure(12, 5.5)
+    figure = new_figure(12, 5.5)
     left, right = figure.subplots(1, 2, sharex=True)
     styles = itertools.cycle(itertools.product(["-", "--", ":"], range(10)))
     for (name, (trace, errors)), (dashes, colour) in zip(curves.items(), styles, strict=False):
@@ -184,7 +176,7 @@ def plot_race(
     left.set(xlabel="seconds", ylabel="(f − f*) / f*", title="Suboptimality")
     right.set(xlabel="seconds", title="Test score")
     figure.legend(loc="outside right upper", fontsize="small")
-    return _save(figure, path)
+    return save_figure(figure, path)
 
 
 def plot_regularisation(Cs: Array, coefs: Array, best: Any, path: Destination) -> "Figure":
@@ -193,7 +185,7 @@ def plot_regularisation(Cs: Array, coefs: Array, best: Any, path: Destination) -
     `best` is None, or an estimator that has chosen its C by cross-validation. A second panel then
     shows the scores of that search.
     """
-    figure = _new_figure(6 if best is None else 11, 4.5)
+    figure = new_figure(6 if best is None else 11, 4.5)
     left, *others = figure.subplots(1, 1 if best is None else 2, sharex=True, squeeze=False)[0]
     weights = coefs.reshape(len(Cs), -1)
     largest = np.argsort(-np.abs(weights).max(axis=0))[:_MAX_WEIGHTS]
@@ -205,33 +197,4 @@ def plot_regularisation(Cs: Array, coefs: Array, best: Any, path: Destination) -
         right.set(xlabel="C", ylabel="score", title="Mean and deviation over the folds")
         for axes in (left, right):
             axes.axvline(best.C_, color="0.6", linestyle=":")
-    return _save(figure, path)
-
-
-def check_can_draw(path: Path) -> None:
-    """Raise if Matplotlib is missing or cannot write this format, before any long computation."""
-    _file_format(_new_figure(1, 1), path)
-
-
-def _new_figure(width: float, height: float) -> "Figure":
-    """An empty figure of this size in inches."""
-    with requires_extra("matplotlib", "Plots", extra="plot"):
-        from matplotlib.figure import Figure
-    return Figure((width, height), layout="constrained")
-
-
-def _file_format(figure: "Figure", path: Path) -> str:
-    """The format that the path's suffix names. Without a suffix it is PNG."""
-    name = path.suffix.lower().removeprefix(".") or "png"
-    if name not in figure.canvas.get_supported_filetypes():
-        raise ValueError(f"{path} does not name a kind of picture: end it in .png, .svg or .pdf.")
-    return name
-
-
-def _save(figure: "Figure", path: Destination) -> "Figure":
-    """Write the figure to `path` unless that is None, and return the figure."""
-    if path is not None:
-        file_format = _file_format(figure, Path(path))
-        with atomic_write(path) as file:
-            figure.savefig(file, format=file_format)
-    return figure
+    return save_figure(figure, path)

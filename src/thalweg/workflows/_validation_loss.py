@@ -82,6 +82,8 @@ class ValidationLoss:
         self.fit.rows = rows = model._check_rows(given, training=True)
         if isinstance(rows.X, DeviceRows):  # X is on a device such as a GPU.
             raise unsupported_on_device("tune")
+        if model._basis is not None:
+            raise ValueError('tune takes only linear terms: to tune others, give C="auto" and fit.')
         n_rows = len(rows.weights)
         if isinstance(model, KernelMachine) and self.tunes_gamma:
             what = f"Tuning gamma on {n_rows:,} rows"

@@ -7,12 +7,13 @@ import math
 from pathlib import Path
 from typing import Any
 
+from thalweg.backends._figures import check_can_draw
 from thalweg.cli import _destinations, _output, _targets
 from thalweg.cli._arguments import files_named
 from thalweg.cli._data import ReadOptions, fit_arguments
+from thalweg.cli._terms import gather_terms
 from thalweg.cli.tasks._lookup import task_from_flags
 from thalweg.workflows._compare import Run, compare
-from thalweg.workflows._plots import check_can_draw
 
 
 def run(
@@ -26,6 +27,7 @@ def run(
 ) -> None:
     """Print the race, and plot it if asked. `flags` say how to read the data, and which model."""
     options = ReadOptions.pop_from(flags, training=True)  # This removes the flags for reading.
+    options = gather_terms(flags, options)
     task = task_from_flags(flags, options.encoding)
     model = task.model
     if not task.accepts("solver"):  # The estimator has no such argument.

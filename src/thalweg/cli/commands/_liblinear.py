@@ -18,12 +18,12 @@ import numpy as np
 
 from thalweg._runtime._checks import warn_user
 from thalweg._runtime._types import Array
+from thalweg.backends._atomic import as_private_as, atomic_write
 from thalweg.cli import _destinations
 from thalweg.compat._liblinear_model import SOLVER_TYPES, LiblinearModel
 from thalweg.compat._liblinear_search import MAX_C, Folds, Trial
 from thalweg.compat._liblinear_training import Trainer
 from thalweg.formats._libsvm import Dataset, LineError, read_libsvm
-from thalweg.workflows._atomic import as_private_as, atomic_write
 
 USAGE = """\
 Usage: thalweg liblinear train [options] DATA [MODEL]

@@ -6,13 +6,13 @@ The writing is left to the model's `Task`, which knows how to read its kind of d
 from pathlib import Path
 from typing import Any
 
+from thalweg.backends._atomic import as_private_as
 from thalweg.backends._datasets import expand_paths
 from thalweg.cli import _destinations
 from thalweg.cli._data import ReadOptions
 from thalweg.cli._writers import OutputFormat
 from thalweg.cli.tasks._lookup import load_task
 from thalweg.cli.tasks._task import PredictOptions
-from thalweg.workflows._atomic import as_private_as
 
 
 def run(model: Path, data: list[str], output: Path | None, **flags: Any) -> None:

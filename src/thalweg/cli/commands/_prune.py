@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from thalweg.backends._atomic import as_private_as
 from thalweg.backends._datasets import expand_paths
 from thalweg.cli import _destinations
 from thalweg.cli._data import ReadOptions
@@ -11,7 +12,6 @@ from thalweg.cli.tasks._lookup import load_task
 from thalweg.cli.tasks._tabular import TabularTask
 from thalweg.models.linear._linear_classifier import LinearClassifier
 from thalweg.models.linear._linear_regressor import LinearRegressor
-from thalweg.workflows._atomic import as_private_as
 from thalweg.workflows._model_file import save
 from thalweg.workflows._prune import prune_features
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from thalweg._runtime._checks import check_positive
+from thalweg.backends._atomic import as_private_as
 from thalweg.backends._datasets import expand_paths
 from thalweg.backends._devices import is_gpu
 from thalweg.base._estimator import Estimator
@@ -21,9 +22,9 @@ from thalweg.cli._arguments import files_named
 from thalweg.cli._data import Data, ReadOptions, fit_arguments, has_label_tuples, needs_targets
 from thalweg.cli._output import Facts
 from thalweg.cli._placement import Placement
+from thalweg.cli._terms import gather_terms
 from thalweg.cli.tasks._lookup import task_from_flags
 from thalweg.cli.tasks._task import chosen_costs
-from thalweg.workflows._atomic import as_private_as
 from thalweg.workflows._cross_validation import cross_validate
 from thalweg.workflows._model_file import save
 
@@ -44,6 +45,7 @@ def run(
     If a signal interrupts the fit, the best model so far is still saved.
     """
     options = ReadOptions.pop_from(flags, training=True)  # This removes the flags for reading.
+    options = gather_terms(flags, options)
     placement = Placement(flags.pop("cache"), flags.pop("scheduler"), flags.pop("workers"))
     task = task_from_flags(flags, options.encoding)
     model = task.model

@@ -28,6 +28,7 @@ from thalweg.base._coefficients import stored_values
 from thalweg.base._regressor import Regressor
 from thalweg.base._rows import IN_MEMORY
 from thalweg.base._top import FEW_CLASSES
+from thalweg.base._with_terms import WithTerms
 from thalweg.cli import _libsvm_inputs, _output
 from thalweg.cli._data import Data, ReadOptions, count_rows, needs_targets
 from thalweg.cli._earlier_predictions import top_header
@@ -36,6 +37,7 @@ from thalweg.cli._writers import Block, native_labels
 from thalweg.cli.tasks._task import PredictOptions, Task
 from thalweg.formats._block_reader import BlockReader, chain_files
 from thalweg.formats._corpus import format_from_name
+from thalweg.matrix._grid_table import GridTable
 from thalweg.workflows._metrics import compute_metrics
 
 if TYPE_CHECKING:
@@ -69,6 +71,8 @@ class TabularTask(Task):
             raise ValueError("--groups names a table's column, and a table needs --target too.")
         if options.is_table(source):
             return self._table_reader(options).read_training(source, held_out)
+        if getattr(self.model, "terms", "linear") != "linear":
+            raise ValueError(f"--terms and --term need a table, but {source} is a LIBSVM file.")
         return _libsvm_inputs.read_training(self.model, source, held_out, options)
 
     def read_partitioned(
@@ -95,7 +99,7 @@ class TabularTask(Task):
             options.ignore,
             options.categorical,
             is_classifier(self.model),  # Whether the target holds labels.
-            self.model.impute,
+            options.keeps_dates,
         )
         if connect:
             rows = open_on_workers(connect(), files, reader)
@@ -258,10 +262,14 @@ class TabularTask(Task):
     def describe_data(self, X: Any) -> str:
         """Say in a line, for `train`, what the model was fitted on. `_width` counts features."""
         line = f"{count_rows(X):,} rows, {self.model._width:,} features"
-        if encoding := self.model.encoding_:
+        if (encoding := self.model.encoding_) and encoding.shapes:
+            n_pairs = sum(len(term.columns) > 1 for term in encoding.terms)
+            line = f"{count_rows(X):,} rows, {len(encoding.terms):,} terms"
+            line += f", with pairs: {n_pairs}" * bool(n_pairs)
+        elif encoding:
             line += (
-                f" from {len(encoding.numeric):,} numeric "
-                f"and {len(encoding.categories):,} categorical columns"
+                f" from {len(encoding.linear_terms):,} numeric "
+                f"and {len(encoding.text_columns):,} categorical columns"
             )
         if self.class_names:
             line += f", {len(self.class_names)} classes"
@@ -274,11 +282,23 @@ class TabularTask(Task):
             facts["n_nonzero"] = int(np.count_nonzero(stored_values(self.model.coef_)))
         return facts
 
+    @property
+    def has_terms(self) -> bool:
+        model = self.model
+        is_sum = isinstance(model, WithTerms) and getattr(model, "multiclass_", None) != "tree"
+        return is_sum and model.encoding_ is not None and model.encoding_.knows_spread
+
     def describe_weights(self, top: int) -> Facts:
         """Give `inspect` the `top` largest entries of `coef_`, and any standard errors."""
         model = self.model
         if not hasattr(model, "coef_"):
             return {}
+        facts: Facts = {}
+        if self.has_terms:
+            importances = list(model.term_importances().items())[:top]
+            facts["terms"] = [{"term": name, "importance": size} for name, size in importances]
+            if model.encoding_.shapes:  # The weights of single knots say little.
+                return facts
         coef = model.coef_ if model.coef_.ndim == 2 else model.coef_[None]  # Scores × features.
         names = model._known_feature_names()  # None if X had none. The file's indices then serve.
         score_names = self._coef_row_names(coef.shape[0])
@@ -289,7 +309,7 @@ class TabularTask(Task):
             if model.coef_.ndim == 2:
                 row[score_heading] = score_names[k]
             largest.append(row | {"weight": weight})
-        facts = {"largest_weights": largest}
+        facts["largest_weights"] = largest
         if getattr(model, "standard_errors_", None) is not None:
             facts["summary"] = self._summary()
         return facts
@@ -338,4 +358,6 @@ def _concatenate(parts: tuple[Any, ...]) -> Any:
         )
     if parts[0] is None or len(parts) == 1:
         return parts[0]
+    if isinstance(parts[0], GridTable):
+        parts = tuple(part.tocsr() for part in parts)
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)

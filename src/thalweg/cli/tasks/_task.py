@@ -209,6 +209,11 @@ class Task(ABC):
 
     # Describing the fitted model.
 
+    @property
+    def has_terms(self) -> bool:
+        """Whether its score is a sum of terms of named columns, which `inspect` can draw."""
+        return False
+
     @abstractmethod
     def describe_data(self, X: Any) -> str:
         """Say in a line what the model was trained on."""

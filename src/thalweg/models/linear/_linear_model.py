@@ -63,7 +63,7 @@ from thalweg.models.linear._solving import solve_all
 from thalweg.optim._catalogue import as_solver
 from thalweg.optim._driver import Control, Validation
 from thalweg.penalties._penalty import Penalty, PerWeightPenalty
-from thalweg.terms._standardizer import Standardizer
+from thalweg.terms._standardizer import ChangeOfBasis, Standardizer
 
 
 @estimator_dataclass
@@ -324,9 +324,13 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
         seed = as_seed(self.random_state)
         return Plan(X, costs, loss, penalty, solver, control, seed, self.warm_start, **more)
 
+    @property
+    def _has_uniform_penalty(self) -> bool:
+        return self.penalty_weights is None and self.bounds is None
+
     def _penalty_on(self, X: Matrix, n_scores: int) -> Penalty:
         """Return the penalty with any `penalty_weights` and `bounds`, alike for every score."""
-        if self.penalty_weights is None and self.bounds is None:
+        if self._has_uniform_penalty:
             return self._penalty()
         # X's last column holds `constant`: 1 for an intercept, which is not penalised. Without an
         # intercept it holds 0, and its weight is penalised like any other.
@@ -348,7 +352,8 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
 
     def _with_starts(self, plan: Plan, problems: list[Problem], old: list[Array]) -> list[Problem]:
         """Start each problem from its `old` weights, in the columns' units, if their shape fits."""
-        if len(old) != len(problems) or old[0].shape != (plan.X.n_columns, *plan.score_shape):
+        n_weights = plan.X.n_columns + self._width - self._n_solver_columns
+        if len(old) != len(problems) or old[0].shape != (n_weights, *plan.score_shape):
             return problems
         standardizer = self._weights_standardizer
         if standardizer is not None:
@@ -417,9 +422,12 @@ class LinearModel(TabularEstimator, Supervised[Matrix, Problems, list[Solution]]
     # The fitted weights.
 
     @property
-    def _weights_standardizer(self) -> Standardizer | None:
+    def _weights_standardizer(self) -> Standardizer | ChangeOfBasis | None:
         """The map between the units of a `Solution`'s weights and of `coef_`, if those differ."""
-        return self._standardizer
+        standardizer = self._standardizer
+        if standardizer is None or self._basis is None:
+            return standardizer
+        return ChangeOfBasis(self._basis, standardizer)
 
     def _to_own_units(self, weights: Array) -> Array:
         """Convert a `Solution`'s weights to the columns' own units."""

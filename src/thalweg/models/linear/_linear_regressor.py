@@ -14,13 +14,15 @@ from thalweg._runtime._public import public
 from thalweg._runtime._types import Array
 from thalweg.base._estimator import Fit, estimator_dataclass
 from thalweg.base._rows import Rows
-from thalweg.base._target_scale import Median
+from thalweg.base._target_scale import Median, default_C_and_penalty
 from thalweg.losses import Loss, Squared
 from thalweg.losses._tweedie import LogLinkLoss
 from thalweg.matrix._matrix import Matrix
 from thalweg.models.linear._out_of_core import Digest
 from thalweg.models.linear._regressor import BaseLinearRegressor
 from thalweg.models.linear._summary import SummaryMixin
+from thalweg.penalties import L1
+from thalweg.terms import Bins
 
 
 @public("thalweg")
@@ -83,6 +85,17 @@ class LinearRegressor(BaseLinearRegressor, SummaryMixin):
         if isinstance(rows.X, Digest):
             self.with_offset_ = rows.X.with_offset
         return rows
+
+    def _needs_target_scale(self) -> bool:
+        has_bins = any(isinstance(term, Bins) for term in self._terms)
+        return super()._needs_target_scale() or (has_bins and self.C is None)
+
+    def _fusing_lasso(self) -> float:
+        """With `C=None`, it follows the target's scale, as the whole penalty does."""
+        if self.C is not None or not self._is_penalised or self._seeks_pairs:
+            return super()._fusing_lasso()
+        scale = 1.0 if self.target_scale_ is None else float(np.median(self.target_scale_))
+        return self._defaults_at(scale)[0] / default_C_and_penalty(self._loss(), L1(), scale)[0]
 
     def _medians(self, rows: Rows, targets: Array) -> list[Median]:
         """Return, for each target, a function from which `target_scale_` is estimated.

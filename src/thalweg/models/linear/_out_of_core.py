@@ -20,7 +20,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -40,8 +40,10 @@ from thalweg.formats._part import Part
 from thalweg.losses import Loss
 from thalweg.losses._loss import increasing_root
 from thalweg.matrix._as_matrix import as_matrix
+from thalweg.matrix._basis import Basis
 from thalweg.matrix._blocks import reads_rows
 from thalweg.matrix._centring import OffsetColumns
+from thalweg.matrix._grid_matrix import GridMatrix
 from thalweg.matrix._matrix import Matrix, StoredMatrix
 from thalweg.matrix._sparsify import sparsify
 from thalweg.models.linear._problems import Plan, Problem
@@ -55,7 +57,7 @@ from thalweg.terms._standardizer import Standardizer
 class _Block(NamedTuple):
     """One block's checked rows."""
 
-    X: StoredMatrix
+    X: Matrix
     y: Array  # Each row's position in `labels`, or targets of shape (n_targets, n_rows).
     weights: Array
     labels: Array | None = None  # For a classifier, the sorted labels that occur in this block.
@@ -120,7 +122,7 @@ class Digest:
         self.has_labels = not is_regressor(model)
         loss = None if self.has_labels else model._loss()
         self.rows, digests = blocks.run(
-            _read_block, parts, features, model._standardizer, intercept, loss
+            _read_block, parts, features, model._standardizer, model._basis, intercept, loss
         )
         *by_block, far_by_block, with_offset = zip(*digests, strict=True)
         self.with_offset = with_offset[0]  # All blocks agree.
@@ -138,10 +140,10 @@ class Digest:
         self.y = y
         self.weights = totals
         self.counts = counts  # How many real rows each of the digest's stands for.
-        self.shape = len(y), features.width
+        self.shape = len(y), model._n_solver_columns
         # `streamed` keeps a matrix from being copied or centred on its own.
         zeros = as_matrix(sparse.csr_array(self.shape), intercept, fit.threads, streamed=True)
-        self.matrix = replace(zeros, centre=far_columns.centre(features.width))
+        self.matrix = replace(zeros, centre=far_columns.centre(self.shape[1]))
 
     def medians(self) -> list[Median]:
         """Return, for each target, a function that finds its weighted median over all blocks."""
@@ -203,6 +205,7 @@ def _read_block(
     part: Part,
     features: BlockFeatures,
     standardizer: Standardizer | None,
+    basis: Basis | None,
     intercept: bool,
     loss: Loss | None,
 ) -> tuple[_Block, list[_BlockDigest]]:
@@ -212,9 +215,16 @@ def _read_block(
         X = features.matrix(part.X, unseen=[])  # `unseen` would collect unknown categories.
         if standardizer is not None:
             X = standardizer.transform(X)
-        if not sparse.issparse(X):
-            X = sparsify(X, threads)  # It converts X only if that pays.
-        matrix = as_matrix(X, intercept, threads, streamed=True)
+        offset_columns = OffsetColumns.none()
+        matrix: Matrix
+        if basis is not None:
+            matrix = GridMatrix.wrap(X, basis, intercept, threads)
+        else:
+            if not sparse.issparse(X):
+                X = sparsify(X, threads)  # It converts X only if that pays.
+            matrix = as_matrix(X, intercept, threads, streamed=True)
+            if intercept:
+                offset_columns = matrix.offset_columns()
         if part.y is None:
             raise ValueError("These rows have no labels or targets: give y, or name its column.")
         weights = block_weights(part.weights, matrix.n_rows)
@@ -237,14 +247,13 @@ def _read_block(
             block = _Block(matrix, *absorb_offset(loss, y, weights, offset))
     totals = np.bincount(codes, weights)
     counts = np.bincount(codes, weights > 0)
-    offset_columns = matrix.offset_columns() if intercept else OffsetColumns.none()
     return block, [_BlockDigest(digest_y, totals, counts, offset_columns, part.offset is not None)]
 
 
 @reads_rows
 def _centre(block: _Block, far_columns: OffsetColumns) -> _Block:
     """Subtract their centres from the columns that lie far from 0."""
-    return block._replace(X=block.X.centred(far_columns, Threads(1)))
+    return block._replace(X=cast(StoredMatrix, block.X).centred(far_columns, Threads(1)))
 
 
 def _digit_weights(

@@ -1,8 +1,9 @@
 """Keeping a data frame's encoding up to date in `partial_fit`, so the first chunk does not fix it.
 
-The encoding turns columns into features, by known categories, means and deviations. A new category
-gets a feature, whose weight starts at 0. If the stream began with an unfitted model, the means and
-standard deviations follow all the rows so far. Neither change moves the scores of known rows.
+The encoding turns columns into features, by known categories, means and deviations. A new category,
+or a first missing number, gets a feature whose weight starts at 0. If the stream began with an
+unfitted model, the means and standard deviations follow all the rows so far. Neither change moves
+the scores of known rows.
 
 A *score* is x·w + b, and a *chunk* is the X, y and sample weights of one call.
 """
@@ -15,10 +16,15 @@ import numpy as np
 from thalweg._runtime._types import Array
 from thalweg.base import _settings as settings
 from thalweg.base._rows import Rows, row_weights
-from thalweg.formats._frames import Frame, as_factor, as_frame
+from thalweg.formats._frames import as_frame
 from thalweg.models.linear._linear_model import LinearModel
-from thalweg.terms._encoding import ColumnStatistics, Encoding
+from thalweg.terms._columns import Columns
+from thalweg.terms._encoding import Encoding
+from thalweg.terms._fitting import Needs, TermFitter
+from thalweg.terms._plain import Fitted, FittedCategory, FittedLinear
 from thalweg.terms._standardizer import Standardizer
+from thalweg.terms._statistics import ColumnStatistics, Levels
+from thalweg.terms._terms import Linear
 
 
 class Recoding(NamedTuple):
@@ -43,18 +49,15 @@ class Recoding(NamedTuple):
 
 
 def numeric_statistics(model: LinearModel, chunk: Rows) -> ColumnStatistics | None:
-    """Return the statistics of a chunk's numeric columns, if the encoding keeps their means.
-
-    Return None for a chunk that the encoding is going to refuse, as with text in such a column.
-    """
-    frame = _usable_frame(model, chunk)
+    """Return the statistics of a chunk's numeric columns, if the encoding follows their means."""
+    columns = _usable_columns(model, chunk)
     encoding = model._encoding
-    if frame is None or encoding is None or not encoding.means:
+    if columns is None or encoding is None or not (encoding.impute or encoding.standardize):
         return None
-    weights = row_weights(chunk.weights, len(frame))
-    # True asks for the moments that standardising needs.
-    statistics = ColumnStatistics.of(frame.select(encoding.numeric), encoding.impute, True, weights)
-    return None if statistics.categories else statistics  # Categories mean that there is text.
+    terms = [Linear(term.column) for term in encoding.linear_terms]
+    numeric = Columns(columns.frame.select(term.column for term in terms))
+    weights = row_weights(chunk.weights, len(columns))
+    return ColumnStatistics.of(numeric, terms, weights).without_rows() if terms else None
 
 
 def update_encoding(
@@ -65,34 +68,59 @@ def update_encoding(
     The caller has pooled `statistics` over all chunks so far. Return how the weights must change,
     or None if the encoding stays as it was.
     """
-    frame = _usable_frame(model, chunk)
+    columns = _usable_columns(model, chunk)
     old = model._encoding
-    if frame is None or old is None:
+    if columns is None or old is None:
         return None
     new = old
     if _can_add_features(model):
-        has_weight = row_weights(chunk.weights, len(frame)) > 0
-        categories = {}
-        for name, known in old.categories.items():
-            found = as_factor(frame[name]).found_in(has_weight)
-            categories[name] = sorted({*known, *found})
-        new = replace(new, categories=categories)
+        weights = row_weights(chunk.weights, len(columns))
+        is_missing = np.isnan(columns.numbers([term.column for term in old.linear_terms]))
+        shares = weights @ is_missing / weights.sum() * (not old.impute)
+        missing = {term.column: share for term, share in zip(old.linear_terms, shares, strict=True)}
+        n_seen = getattr(model, "n_samples_seen_", 0)
+        grown = [_grown(term, columns, weights, missing, n_seen) for term in old.terms]
+        new = replace(old, terms=grown)
     if statistics is not None:
-        # The last two arguments say whether to standardise, and which categorical columns have a
-        # reference level. These columns are all numeric.
-        numeric = Encoding.of([statistics], old.impute, old.scales is not None, lambda _: [])
-        new = replace(new, means=numeric.means, scales=numeric.scales)
+        terms = TermFitter(statistics, Needs()).fit([Linear(name) for name in statistics.numeric])
+        new = new.with_moments_of(Encoding(statistics.columns, terms))
     if new == old:
         return None
 
     # `_encoding` and `_standardizer` are properties that read `encoding_`, so they change with it.
     old_standardizer = model._standardizer
     model.encoding_ = new
-    # A feature's key is its column and category.
-    position_of = {key: position for position, key in enumerate(new.feature_keys)}
-    positions = [position_of[key] for key in old.feature_keys]
+    positions = []
+    for before, after, start in zip(old.terms, new.terms, new.edges.tolist(), strict=False):
+        places = np.arange(before.width)
+        if isinstance(before, FittedCategory) and isinstance(after, FittedCategory):
+            place_of = {level: k for k, level in enumerate(after.indicators)}
+            places[:] = after.width - 1  # That of any pooled levels.
+            places[: len(before.indicators)] = [place_of[level] for level in before.indicators]
+        positions += (start + places).tolist()
     # The intercept's row comes last, at `new.width`.
     return Recoding(np.array([*positions, new.width]), old_standardizer, model._standardizer)
+
+
+def _grown(
+    term: Fitted, columns: Columns, weights: Array, missing: dict[str, float], n_seen: int
+) -> Fitted:
+    """The term, with a feature for what is new in the chunk. `missing` has each column's share."""
+    if isinstance(term, FittedLinear) and term.mean is not None and not term.missing_share:
+        return replace(term, missing_share=float(missing[term.column]))
+    if isinstance(term, FittedCategory):
+        found = Levels.of(columns.factor(term.column), weights)
+        if new := {*found.names}.difference(term.levels, term.pooled):
+            levels = sorted([*term.levels, *new])
+            if term.shares is None:
+                return replace(term, levels=levels)
+            # The rows so far are taken to weigh as much as this chunk's.
+            totals = dict(zip(found.names, found.weights / weights.mean(), strict=True))
+            before = dict(zip(term.levels, n_seen * term.shares, strict=False))
+            counts = [before.get(level, 0) + totals.get(level, 0) for level in levels]
+            counts += list(n_seen * term.shares[len(term.levels) :])  # Any pooled levels.
+            return replace(term, levels=levels, shares=np.divide(counts, sum(counts)))
+    return term
 
 
 def _can_add_features(model: LinearModel) -> bool:
@@ -106,10 +134,10 @@ def _can_add_features(model: LinearModel) -> bool:
     return True
 
 
-def _usable_frame(model: LinearModel, chunk: Rows) -> Frame | None:
-    """Return the chunk's X, if it is a frame with some rows and all the encoding's columns."""
+def _usable_columns(model: LinearModel, chunk: Rows) -> Columns | None:
+    """Return the chunk's columns, if it has some rows and all those that the encoding reads."""
     encoding = model._encoding
     frame = as_frame(chunk.X)
-    if encoding is None or frame is None or not len(frame):
+    if encoding is None or encoding.has_basis or frame is None or not len(frame):
         return None
-    return frame if set(encoding.columns) <= set(frame.columns) else None
+    return Columns(frame) if set(encoding.used_columns) <= set(frame.columns) else None

@@ -34,7 +34,7 @@ from thalweg.optim._driver import Control
 from thalweg.optim._report import Progress, Report
 from thalweg.optim.stochastic._sgd import SGD
 from thalweg.optim.stochastic._stochastic import Stochastic
-from thalweg.terms._encoding import ColumnStatistics
+from thalweg.terms._statistics import ColumnStatistics
 
 
 class StreamState(NamedTuple):
@@ -83,7 +83,7 @@ def learn_chunk(
         coefficients = model._weights()  # Each problem's, with the intercept last.
         statistics = past and past.census
         if statistics is not None and (new := numeric_statistics(model, given)) is not None:
-            statistics = statistics.pooled_with(new)
+            statistics = ColumnStatistics.pooled([statistics, new])
         # None, or how to `pad` arrays for new features and `convert` weights to new scales.
         recoding = update_encoding(model, given, statistics)
         if recoding is not None:
@@ -97,6 +97,10 @@ def learn_chunk(
         # With `reset`, these rows set the encoding.
         X = model._features(given.X, reset=True, weights=given.weights)
         statistics = numeric_statistics(model, given)
+    if model._basis is not None:
+        raise ValueError(
+            "A stream takes no splines, bins, dates or crosses: use fit, even from disk."
+        )
     rows = read(given._replace(X=X))
     if not rows.weights.any():
         raise ValueError("Every row has a weight of zero, so there is nothing to fit.")

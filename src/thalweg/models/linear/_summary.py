@@ -25,7 +25,7 @@ from thalweg.base._estimator import Fit
 from thalweg.losses import Loss
 from thalweg.matrix._matrix import Matrix
 from thalweg.models.linear import _inference
-from thalweg.models.linear._linear_model import LinearModel
+from thalweg.models.linear._additive import AdditiveModel
 from thalweg.models.linear._problems import Plan, Problems, Solution
 from thalweg.terms._standardizer import Standardizer
 
@@ -81,7 +81,7 @@ class Summary:
         return "\n".join(format_table(rows))
 
 
-class SummaryMixin(LinearModel):
+class SummaryMixin(AdditiveModel):
     """Gives a linear model `summary`. The standard errors are computed during the fit.
 
     Attributes
@@ -218,6 +218,7 @@ class SummaryMixin(LinearModel):
         stops_early = fit.held_out is not None and self.n_iter_no_change is not None
         is_large = plan.X.n_columns * math.prod(plan.score_shape) > _inference.MAX_WEIGHTS
         reasons = {
+            "its terms have shapes, whose weights are tied together": self._basis is not None,
             "the l1 penalty chose its weights from the same rows: use penalty=None": lasso,
             "the penalty shrinks the weights toward 0: use penalty=None": ridge,
             "a weight near a bound has no normal distribution": self.bounds is not None,

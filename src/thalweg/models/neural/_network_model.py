@@ -38,7 +38,6 @@ from thalweg.base._peak_memory import weight_copies
 from thalweg.base._rows import Rows
 from thalweg.base._settings import row_costs
 from thalweg.base._supervised import Supervised
-from thalweg.formats._frames import Factor, Frame
 from thalweg.losses import Loss
 from thalweg.losses._residuals import ResidualLoss
 from thalweg.matrix._array_api import to_device_of, to_host
@@ -53,6 +52,7 @@ from thalweg.optim._solver import Iterate
 from thalweg.optim._stationarity import GradientNormCriterion
 from thalweg.optim.batch._lbfgs import LBFGS
 from thalweg.optim.stochastic._stochastic import Stochastic
+from thalweg.terms._columns import Columns
 
 SCORE_COPIES = 2  # Memory checks allow for this many arrays of all rows' scores.
 # A batch solver's default number of iterations. The gradient seldom vanishes, and with relu it need
@@ -144,22 +144,20 @@ class NetworkModel(TabularEstimator, Supervised[Any, NetworkObjective, Array]):
         if not (self.loss == "custom" or self._loss().smooth):
             raise ValueError(f"A network needs a smooth loss, which {self._loss().name} is not.")
 
-    def _learn_encoding(
-        self, X: Any, frame: Frame | None, factors: dict[str, Factor], weights: Any
-    ) -> None:
+    def _learn_encoding(self, X: Any, columns: Columns | None, weights: Any) -> None:
         """Set `encoding_`, which maps a data frame's columns to standardised features.
 
         It is called as the training rows are checked, with their sample `weights`. Under a warm
         start, keep the means and scales that the old network was learned with.
         """
         old = getattr(self, "encoding_", None)
-        super()._learn_encoding(X, frame, factors, weights)
+        super()._learn_encoding(X, columns, weights)
         new = self.encoding_
         # An encoding has `scales` only if it standardises.
         if not (self.warm_start and old and new and old.scales and new.scales):
             return
         if old.feature_names == new.feature_names:
-            self.encoding_ = replace(new, means=old.means, scales=old.scales)
+            self.encoding_ = new.with_moments_of(old)
 
     @property
     def _column_scales(self) -> list[float] | None:

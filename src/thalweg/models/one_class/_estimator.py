@@ -28,9 +28,9 @@ from thalweg._runtime._types import Array
 from thalweg.base import _settings as settings
 from thalweg.base._coefficients import linear_scores
 from thalweg.base._estimator import Fit, estimator_dataclass
-from thalweg.base._features import TabularEstimator
 from thalweg.base._monitor import Monitor
 from thalweg.base._rows import Rows
+from thalweg.base._with_terms import WithTerms
 from thalweg.losses import Quantile
 from thalweg.matrix._matrix import Matrix
 from thalweg.models.linear._peak_memory import check_linear_fit
@@ -49,7 +49,7 @@ Outcome = tuple[Solution, bool]  # The flag says whether w = 0 is optimal.
 
 @public("thalweg")
 @estimator_dataclass
-class LinearOneClassSVM(OutlierMixin, TabularEstimator[Matrix, PlanAndStart, Outcome]):
+class LinearOneClassSVM(OutlierMixin, WithTerms[Matrix, PlanAndStart, Outcome]):
     """The linear one-class SVM, which separates most rows from the origin. It minimises
 
         ½‖w‖² + Σ weight·(max(0, ρ - x·w) - nu·ρ)
@@ -61,6 +61,9 @@ class LinearOneClassSVM(OutlierMixin, TabularEstimator[Matrix, PlanAndStart, Out
     ----------
     nu : float
         About this share of the training weight ends on the origin's side. It lies between 0 and 1.
+    terms : "linear" or list of Term
+        What the columns become: `Linear`, `Category` and `Hashed` terms. A curve could put all
+        normal rows right at the threshold, and is refused.
     standardize : bool
         Whether a data frame's numeric columns are scaled to a standard deviation of 1 for the fit.
         They are not centred.

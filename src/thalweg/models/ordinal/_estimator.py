@@ -178,8 +178,9 @@ class OrdinalClassifier(Classifier, SummaryMixin):
         # A plan holds the matrix, costs, loss, penalty and stopping limits. A `Problem` adds a
         # function that returns the targets, here `targets.view`. `null` is the best model with
         # w = 0, from which progress is measured.
+        width = self._n_solver_columns
         plan = self._plan(
-            binary.X, costs, loss, penalty, control, null=binary.null, n_features=self._width
+            binary.X, costs, loss, penalty, control, null=binary.null, n_features=width
         )
         return plan, [Problem(binary.targets.view)]
 

@@ -69,6 +69,10 @@ class ThresholdMatrix(Matrix):
         return replace(self, base=base, gaps=gaps, centre=self.centre[columns])
 
     @property
+    def is_decorrelated(self) -> bool:
+        return self.base.is_decorrelated
+
+    @property
     def pass_cost(self) -> float:
         """The estimated time of one product with a vector, in nanoseconds."""
         return self.base.pass_cost + _COPY_COST * self.n_rows

@@ -37,7 +37,7 @@ from thalweg.losses import Loss
 from thalweg.losses._pairwise import Pairwise
 from thalweg.losses._queries import Queries, encode_qid
 from thalweg.matrix._matrix import Matrix
-from thalweg.models.linear._linear_model import LinearModel
+from thalweg.models.linear._additive import AdditiveModel
 from thalweg.models.linear._problems import Problem, Problems
 from thalweg.models.ranking._listwise import Listwise
 from thalweg.optim._driver import Control
@@ -52,7 +52,7 @@ METRICS = {
 
 @public("thalweg")
 @estimator_dataclass
-class LinearRanker(LinearModel):
+class LinearRanker(AdditiveModel):
     """Linear scores z = x·w under which, within a query, rows of a higher grade come first.
 
     By default it is a ranking SVM, which minimises

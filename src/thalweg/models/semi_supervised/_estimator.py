@@ -28,6 +28,7 @@ from thalweg.base._folds import DEFAULT_FOLDS, Split
 from thalweg.base._labels import as_labels, class_numbers
 from thalweg.base._rows import Rows
 from thalweg.matrix._matrix import Matrix
+from thalweg.models.linear._additive import AdditiveModel
 from thalweg.models.linear._classifier import BaseLinearClassifier
 from thalweg.models.linear._problems import Formulated, Problem, Problems, Solution, formulate
 from thalweg.models.linear.objective._objective import LinearObjective
@@ -45,7 +46,7 @@ _SCORE_COPIES = 2  # Copies of all rows' scores in memory while `transduction_` 
 
 @public("thalweg")
 @estimator_dataclass
-class SemiSupervisedClassifier(BaseLinearClassifier):
+class SemiSupervisedClassifier(BaseLinearClassifier, AdditiveModel):
     """A transductive SVM, which chooses the missing labels too, so that the margin avoids all rows.
 
     It minimises

@@ -14,6 +14,7 @@ concave, so f is smooth at its local minima, and its derivatives are those with 
 """
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,13 @@ class UnlabelledRows(NamedTuple):
         return np.asarray(expit(log_odds + shift))
 
 
+class _SoftLabels(NamedTuple):
+    """Every row's p, and its cost."""
+
+    targets: Array
+    costs: Array
+
+
 @dataclass(frozen=True, eq=False)
 class TransductiveObjective(Objective):
     """The function f above. A solver's vector w holds the coefficients, and then the intercept."""
@@ -84,8 +92,8 @@ class TransductiveObjective(Objective):
         """The point that progress is measured from: w = 0, with the best intercept."""
         rows = self._uniform
         w = np.zeros(self.labelled.size)
-        # `constant` is 1, or 0 for a model without an intercept.
-        w[-1] = rows.X.constant * _LOSS.best_constant(rows.targets, rows.costs)
+        if self.labelled.null_intercept is not None:  # The model has an intercept.
+            w[-1] = _LOSS.best_constant(rows.targets, rows.costs)
         return self.at(w)
 
     @property
@@ -102,7 +110,7 @@ class TransductiveObjective(Objective):
     def unlabelled_curvature(self) -> float:
         """Σ cost·‖x‖² over the unlabelled rows: the scale of their Hessian. The penalty's is 1."""
         rows, costs, _ = self.unlabelled
-        return float(costs @ self._uniform.X.squared_norms[rows])
+        return float(costs @ self._gathered("X.squared_norms")[rows])
 
     def at(self, w: Array) -> "TransductivePoint":
         """f at w. Its value and derivatives are computed when a solver asks for them."""
@@ -141,16 +149,19 @@ class TransductiveObjective(Objective):
         return self.unlabelled.best_labels(scores[self.unlabelled.rows], temperature)
 
     @lazy
-    def _uniform(self) -> Shard:
+    def _uniform(self) -> _SoftLabels:
         """All rows with their full costs, and with p = share for each unlabelled one."""
-        whole = self.labelled.whole  # X, the targets and the costs of all rows, as one block.
-        assert whole is not None
         rows, unlabelled_costs, share = self.unlabelled
-        labels = (whole.targets + 1) / 2  # From ±1 to p.
+        labels = (self._gathered("targets") + 1) / 2  # From ±1 to p.
         labels[rows] = share
-        costs = whole.costs.copy()
+        costs = self._gathered("costs").copy()
         costs[rows] = unlabelled_costs
-        return _soft_shard(whole, labels, costs)
+        return _SoftLabels(labels, costs)
+
+    def _gathered(self, name: str) -> Array:
+        """This attribute of each block of rows, as one array."""
+        blocks = self.labelled.blocks
+        return blocks.gather(blocks.map(attrgetter(name), self.labelled.shards))
 
     def _with_labels(self, labels: Array, costs: Array) -> LinearObjective:
         """The convex problem with this p and these costs for all rows."""

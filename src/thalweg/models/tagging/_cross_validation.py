@@ -69,7 +69,7 @@ class Fold:
         f = self.objective
         # The estimate takes the loss and its gradient at w = 0, the number of tokens and the
         # penalty.
-        first, most = CRange.of(*f.null.loss, int(self.shard.lengths.sum()), f.penalty)
+        first, most, _ = CRange.of(*f.null.loss, int(self.shard.lengths.sum()), f.penalty)
         return CRange(max(first, _MIN_FIRST_FRACTION * most), most)
 
     def __call__(self, C: float, w: Array | None) -> tuple[float, Array]:

@@ -27,6 +27,7 @@ from thalweg.losses._crammer_singer import CrammerSinger
 from thalweg.losses._softmax import Softmax
 from thalweg.matrix._matrix import Matrix
 from thalweg.metrics._trees import path_to_root
+from thalweg.models.linear._additive import AdditiveModel
 from thalweg.models.linear._classifier import BaseLinearClassifier
 from thalweg.models.linear._problems import Problem, Problems
 from thalweg.models.taxonomy._loss import Hierarchy, Tree
@@ -35,7 +36,7 @@ from thalweg.optim._driver import Control
 
 @public("thalweg")
 @estimator_dataclass
-class TaxonomyClassifier(BaseLinearClassifier):
+class TaxonomyClassifier(BaseLinearClassifier, AdditiveModel):
     """Hierarchical classification, with a weight vector v for each node of a tree.
 
     A class's weights w are the sum of the v on its path from the root. The fit minimises

@@ -19,6 +19,8 @@ from thalweg.optim._objective import MAX_HESSIAN_SIZE, Trait
 # the products that it saves.
 PRECONDITIONER_ROWS_PER_COLUMN = 5
 _AFFORDABLE_PASSES = 20  # A sampled preconditioner saves about this many in a Newton step.
+_PARTIAL_PASSES = 3  # One for just some of the columns may take this many,
+_MOST_SAMPLED_COLUMNS = 1500  # and have so many.
 _OVERHEAD = 5e4  # What any pass costs in the interpreter.
 _STEP_OVERHEAD = 1e5  # What a step costs there, besides its passes.
 _SCORE_COST = 15  # Evaluating the loss at one score, with the vector operations around that.
@@ -116,6 +118,12 @@ def sampled_preconditioner_passes(f: BaseLinearObjective) -> float:
 def can_sample(f: BaseLinearObjective) -> bool:
     """Whether a preconditioner of sampled rows repays its cost."""
     return sampled_preconditioner_passes(f) < _AFFORDABLE_PASSES
+
+
+def affordable_columns(f: BaseLinearObjective) -> int:
+    """For how many of the columns a preconditioner of sampled rows can be formed and factored."""
+    by_cube = (PRECONDITIONER_ROWS_PER_COLUMN + 0.5) * BLAS_FLOP_COST * f.n_scores
+    return min(int((_PARTIAL_PASSES * product_cost(f) / by_cube) ** (1 / 3)), _MOST_SAMPLED_COLUMNS)
 
 
 def count_grams(f: BaseLinearObjective) -> int:

@@ -31,6 +31,7 @@ class DataProfile(NamedTuple):
     max_norm: float  # The largest ‖x‖.
     # The columns that are centred because they lie far from 0, and their centres.
     offsets: tuple[Array, Array]
+    is_decorrelated: bool = False  # As for an additive model's basis functions.
 
     @classmethod
     def of(cls, shard: Shard) -> Self:
@@ -50,6 +51,7 @@ class DataProfile(NamedTuple):
             float(costs @ X.squared_norms) / (n_weighted or 1),  # 0 if no row has a cost.
             math.sqrt(X.squared_norms.max()),
             (centred, X.centre[centred]),
+            X.is_decorrelated,
         )
 
     @classmethod
@@ -66,6 +68,7 @@ class DataProfile(NamedTuple):
             float(np.average(each.stiffness, weights=each.n_weighted)),
             max(each.max_norm),
             each.offsets[0],
+            each.is_decorrelated[0],
         )
 
     def scale_costs(self, factor: float) -> Self:

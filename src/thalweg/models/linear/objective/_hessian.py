@@ -24,6 +24,7 @@ from thalweg.matrix._matrix import Curvature, as_2d
 from thalweg.models.linear.objective._base import BaseLinearObjective
 from thalweg.models.linear.objective._costs import (
     PRECONDITIONER_ROWS_PER_COLUMN,
+    affordable_columns,
     can_sample,
     count_grams,
     is_whole_gram_cheaper,
@@ -38,6 +39,7 @@ _DIAGONAL_FACTOR = 0.01
 # The fraction of its diagonal that is added to the sampled preconditioner under bounds or l1. A
 # long step among collinear columns is ruined once a bound stops one of them.
 _CONSTRAINED_DAMPING = 0.03
+_SAMPLING_DAMPING = 1e-3
 
 
 def hessian(f: BaseLinearObjective, curvature: Sharded[Curvature], share: float = 1.0) -> Array:
@@ -102,8 +104,10 @@ def ridge_diagonal(f: BaseLinearObjective) -> Array:
 
 def preconditioner(f: BaseLinearObjective, curvature: Sharded[Curvature]) -> Operator:
     """The inverse of a sampled Hessian where that is affordable, and otherwise of a diagonal."""
-    if can_sample(f):
+    if can_sample(f) and not f.profile.is_decorrelated:
         return restrict_to_identifiable(f, _sampled_inverse(f, curvature))
+    if f.profile.is_decorrelated:
+        return restrict_to_identifiable(f, _partly_sampled_inverse(f, curvature))
     scales = _inverse_diagonal(f, loss_diagonal(f, curvature), f.profile.n_rows, _DIAGONAL_FACTOR)
     return restrict_to_identifiable(f, lambda v: scales * v)
 
@@ -171,6 +175,45 @@ def _sampled_inverse(f: BaseLinearObjective, curvature: Sharded[Curvature]) -> O
     def solve(v: Array) -> Array:
         columns = v.reshape(f.shape[0], -1).T
         return np.stack([s(column) for s, column in zip(solves, columns, strict=True)], 1).ravel()
+
+    return solve
+
+
+def _partly_sampled_inverse(f: BaseLinearObjective, curvature: Sharded[Curvature]) -> Operator:
+    """A solve with the Hessian's diagonal, and with a sampled block for the strongest columns.
+
+    An additive model's columns are uncorrelated within a term, but not between terms. That matters
+    only in those whose curvature dwarfs their penalty.
+    """
+    ridge = ridge_diagonal(f)
+    squares = loss_diagonal(f, curvature).reshape(ridge.shape)
+    entries = squares + ridge
+    entries[entries <= 0] = 1
+    with np.errstate(all="ignore"):
+        strengths = np.nan_to_num(squares[:-1] / ridge[:-1]).mean(axis=1)
+    n_strong = min(np.count_nonzero(strengths > 1), affordable_columns(f))
+    columns = np.sort(np.argsort(-strengths, kind="stable")[:n_strong])
+    block = np.append(columns, -1)
+    shards = f.blocks.map(Shard.select, f.shards, columns)
+    totals = f.blocks.sum(_total_curvature, f.shards, curvature)
+    rates = PRECONDITIONER_ROWS_PER_COLUMN * len(block) / totals
+    f.counter.count(f.n_scores)
+    solves = []
+    for k, gram in enumerate(
+        f.blocks.sum(_sampled_grams, shards, curvature, range(f.n_scores), rates)
+    ):
+        # A sample misjudges the columns of few rows, so it gives only the correlations.
+        factors = np.sqrt(np.fmin(squares[block, k] / np.maximum(gram.diagonal(), 1e-300), 1))
+        gram *= np.outer(factors, factors)
+        np.fill_diagonal(gram, entries[block, k] + _SAMPLING_DAMPING * squares[block, k])
+        solves.append(inverse_operator(gram))
+
+    def solve(v: Array) -> Array:
+        table = v.reshape(entries.shape)
+        result: Array = table / entries
+        for k, solve_block in enumerate(solves):
+            result[block, k] = solve_block(table[block, k])
+        return result.ravel()
 
     return solve
 
